@@ -1,0 +1,117 @@
+//! The admin API's methods and types, from which both its server and its client are made.
+
+use std::path::PathBuf;
+
+use jsonrpsee::core::RpcResult;
+use jsonrpsee::proc_macros::rpc;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::broker::Erasure;
+use crate::config::Span;
+use crate::model::{Id, Money, Principal, RunOutcome, Timestamp};
+use crate::outbox::TroubledDelivery;
+use crate::protocol::{TaskState, Text};
+use crate::store::{KeyRecord, RunQuery, Usage};
+use crate::vault::SecretInfo;
+
+#[rpc(server, client)]
+pub trait Admin {
+    /// Where a program on the gateway's machine reaches its agents.
+    #[method(name = "gateway_url")]
+    async fn gateway_url(&self) -> RpcResult<String>;
+
+    #[method(name = "key_create", param_kind = map)]
+    async fn key_create(&self, principal: Principal, expires: Option<Span>) -> RpcResult<NewKey>;
+
+    #[method(name = "key_list")]
+    async fn key_list(&self) -> RpcResult<Vec<KeyRecord>>;
+
+    #[method(name = "key_revoke", param_kind = map)]
+    async fn key_revoke(&self, id: String) -> RpcResult<KeyRecord>;
+
+    #[method(name = "secret_set", param_kind = map)]
+    async fn secret_set(&self, name: String, value: String) -> RpcResult<()>;
+
+    #[method(name = "secret_list")]
+    async fn secret_list(&self) -> RpcResult<Vec<SecretInfo>>;
+
+    #[method(name = "secret_remove", param_kind = map)]
+    async fn secret_remove(&self, name: String) -> RpcResult<()>;
+
+    /// Returns whether the gateway keeps the master key in its own file.
+    #[method(name = "secret_rotate")]
+    async fn secret_rotate(&self) -> RpcResult<bool>;
+
+    #[method(name = "task_list", param_kind = map)]
+    async fn task_list(&self, filter: TaskFilter) -> RpcResult<Vec<TaskSummary>>;
+
+    /// The task in A2A 1.0.
+    #[method(name = "task_get", param_kind = map)]
+    async fn task_get(&self, id: Id) -> RpcResult<Box<RawValue>>;
+
+    #[method(name = "task_erase", param_kind = map)]
+    async fn task_erase(&self, erasure: Erasure) -> RpcResult<usize>;
+
+    #[method(name = "audit", param_kind = map)]
+    async fn audit(&self, query: RunQuery) -> RpcResult<Vec<AuditEntry>>;
+
+    #[method(name = "usage")]
+    async fn usage(&self) -> RpcResult<Vec<Usage>>;
+
+    #[method(name = "push_list", param_kind = map)]
+    async fn push_list(&self, limit: usize) -> RpcResult<Vec<TroubledDelivery>>;
+
+    #[method(name = "push_retry", param_kind = map)]
+    async fn push_retry(&self, id: Option<Id>) -> RpcResult<usize>;
+
+    #[method(name = "backup", param_kind = map)]
+    async fn backup(&self, path: PathBuf) -> RpcResult<()>;
+}
+
+/// It has no `Debug`, because it holds the key.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct NewKey {
+    pub key: String,
+    #[serde(flatten)]
+    pub record: KeyRecord,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct TaskFilter {
+    pub caller: Option<Principal>,
+    pub agent: Option<Principal>,
+    pub state: Option<TaskState>,
+    pub limit: usize,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TaskSummary {
+    pub id: Id,
+    pub context_id: Text,
+    pub caller: Principal,
+    pub requester: Principal,
+    pub agent: Principal,
+    pub state: TaskState,
+    pub created: Timestamp,
+    pub updated: Timestamp,
+}
+
+/// One run or refusal. Runs are numbered in strings, since the numbers are too large for JavaScript.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct AuditEntry {
+    pub run: String,
+    pub parent: Option<String>,
+    pub caller: Principal,
+    pub agent: Principal,
+    pub requester: Principal,
+    pub depth: u32,
+    pub task: Option<Id>,
+    /// `None` while the run is open.
+    pub outcome: Option<RunOutcome>,
+    pub started: Timestamp,
+    pub ended: Option<Timestamp>,
+    pub price: Money,
+    pub charged: bool,
+}

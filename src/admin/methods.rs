@@ -1,0 +1,156 @@
+//! What each admin method does.
+
+use std::fmt::Display;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use jsonrpsee::core::RpcResult;
+use jsonrpsee::types::ErrorObjectOwned;
+use jsonrpsee::types::error::CALL_EXECUTION_FAILED_CODE;
+use secrecy::ExposeSecret;
+use serde_json::value::RawValue;
+
+use super::api::{AdminServer, AuditEntry, NewKey, TaskFilter, TaskSummary};
+use crate::broker::{Broker, Erasure};
+use crate::config::Span;
+use crate::model::{Id, Principal, RunRecord};
+use crate::outbox::TroubledDelivery;
+use crate::protocol::{Encode, Version};
+use crate::store::{KeyRecord, RunQuery, TaskQuery, TaskRecord, Usage};
+use crate::vault::{SecretInfo, Secrets};
+
+pub(super) struct Methods {
+    pub broker: Arc<Broker>,
+    pub secrets: Arc<Secrets>,
+    pub local_url: String,
+}
+
+fn failed(cause: impl Display) -> ErrorObjectOwned {
+    ErrorObjectOwned::owned(CALL_EXECUTION_FAILED_CODE, cause.to_string(), None::<()>)
+}
+
+#[async_trait]
+impl AdminServer for Methods {
+    async fn gateway_url(&self) -> RpcResult<String> {
+        // A certificate is for the public name.
+        let public_url = self.broker.directory.load().config.server.public_url.clone();
+        Ok(public_url.filter(|_| self.local_url.starts_with("https:")).unwrap_or_else(|| self.local_url.clone()))
+    }
+
+    async fn key_create(&self, principal: Principal, expires: Option<Span>) -> RpcResult<NewKey> {
+        let (record, key) = self.broker.keys.create(principal, expires.map(|span| span.0)).await.map_err(failed)?;
+        Ok(NewKey { key: key.expose_secret().into(), record })
+    }
+
+    async fn key_list(&self) -> RpcResult<Vec<KeyRecord>> {
+        Ok(self.broker.keys.list())
+    }
+
+    async fn key_revoke(&self, id: String) -> RpcResult<KeyRecord> {
+        self.broker.keys.revoke(&id).await.map_err(failed)
+    }
+
+    async fn secret_set(&self, name: String, value: String) -> RpcResult<()> {
+        self.secrets.set(&name, &value.into()).await.map_err(failed)
+    }
+
+    async fn secret_list(&self) -> RpcResult<Vec<SecretInfo>> {
+        Ok(self.secrets.list())
+    }
+
+    async fn secret_remove(&self, name: String) -> RpcResult<()> {
+        self.secrets.remove(&name).await.map_err(failed)
+    }
+
+    async fn secret_rotate(&self) -> RpcResult<bool> {
+        self.secrets.rotate().await.map_err(failed)?;
+        Ok(self.secrets.master().is_in_file())
+    }
+
+    async fn task_list(&self, TaskFilter { caller, agent, state, limit }: TaskFilter) -> RpcResult<Vec<TaskSummary>> {
+        let (mut summaries, mut after) = (Vec::new(), None);
+        loop {
+            let (caller, agent, limit) = (caller.clone(), agent.clone(), limit - summaries.len());
+            let query =
+                TaskQuery { caller, agent, state, after, limit, history_length: Some(0), ..TaskQuery::default() };
+            let page = self.broker.store.tasks(query).await.map_err(failed)?;
+            after = page.next.filter(|_| page.records.len() < limit);
+            summaries.extend(page.records.into_iter().map(TaskSummary::from));
+            if after.is_none() {
+                return Ok(summaries);
+            }
+        }
+    }
+
+    async fn task_get(&self, id: Id) -> RpcResult<Box<RawValue>> {
+        let record = self.broker.read_task(id).await.map_err(failed)?;
+        let record = record.ok_or_else(|| failed(format!("there is no task {id}; `legate tasks` lists them")))?;
+        serde_json::from_slice(&record.task.to_json(Version::V1_0)).map_err(failed)
+    }
+
+    async fn task_erase(&self, erasure: Erasure) -> RpcResult<usize> {
+        self.broker.erase(erasure).await.map_err(failed)
+    }
+
+    async fn audit(&self, query: RunQuery) -> RpcResult<Vec<AuditEntry>> {
+        Ok(self.broker.store.runs(query).await.map_err(failed)?.into_iter().map(AuditEntry::from).collect())
+    }
+
+    async fn usage(&self) -> RpcResult<Vec<Usage>> {
+        self.broker.store.usage().await.map_err(failed)
+    }
+
+    async fn push_list(&self, limit: usize) -> RpcResult<Vec<TroubledDelivery>> {
+        self.broker.outbox.troubled(limit).await.map_err(failed)
+    }
+
+    async fn push_retry(&self, id: Option<Id>) -> RpcResult<usize> {
+        self.broker.outbox.retry(id).await.map_err(failed)
+    }
+
+    async fn backup(&self, path: PathBuf) -> RpcResult<()> {
+        if path.exists() {
+            return Err(failed(format!("{} exists; a backup replaces nothing", path.display())));
+        }
+        self.broker
+            .store
+            .backup(&path)
+            .await
+            .map_err(|cause| failed(format!("cannot write {}: {cause}", path.display())))
+    }
+}
+
+impl From<TaskRecord> for TaskSummary {
+    fn from(record: TaskRecord) -> Self {
+        Self {
+            id: record.id,
+            context_id: record.task.context_id.clone(),
+            state: record.task.status.state,
+            created: record.id.created(),
+            updated: record.updated(),
+            caller: record.owner.caller,
+            requester: record.owner.requester,
+            agent: record.agent,
+        }
+    }
+}
+
+impl From<RunRecord> for AuditEntry {
+    fn from(run: RunRecord) -> Self {
+        Self {
+            run: run.serial.to_string(),
+            parent: run.parent.map(|serial| serial.to_string()),
+            caller: run.owner.caller,
+            agent: run.agent,
+            requester: run.owner.requester,
+            depth: run.depth,
+            task: run.task,
+            outcome: run.end.map(|(outcome, _)| outcome),
+            started: Id::time_of_serial(run.serial),
+            ended: run.end.map(|(_, ended)| ended),
+            price: run.price,
+            charged: run.charged,
+        }
+    }
+}

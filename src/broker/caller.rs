@@ -1,0 +1,89 @@
+//! Who is calling.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::open_runs::OpenRun;
+use super::{Broker, Reply};
+use crate::model::{Lease, Owner, Principal, Reason, Refusal, Timestamp};
+use crate::policy::Claim;
+use crate::protocol::{Answer, Code, Error, Event, Message, Request, SendRequest};
+use crate::upstream::{Delegator, TraceId};
+use crate::vault::{Token, TokenKind};
+
+/// Only [`Broker::authenticate`] makes one.
+#[derive(Clone)]
+pub struct Caller {
+    pub(super) claim: Claim,
+    /// The run whose token it showed.
+    pub(super) run: Option<Arc<OpenRun>>,
+}
+
+/// A request's circumstances, whatever entrance it came by.
+pub struct Call {
+    pub caller: Caller,
+    pub agent: Principal,
+    /// The `Legate-Depth` that came with it.
+    pub stated_depth: Option<u32>,
+    pub trace: Option<TraceId>,
+    /// Covers the request's content.
+    pub lease: Lease,
+}
+
+impl Caller {
+    pub fn name(&self) -> &Principal {
+        &self.claim.owner.caller
+    }
+
+    pub fn claim(&self) -> &Claim {
+        &self.claim
+    }
+}
+
+impl Call {
+    pub(super) fn owner(&self) -> &Owner {
+        &self.caller.claim.owner
+    }
+}
+
+impl Broker {
+    /// No credential makes the caller anonymous. A wrong one is never taken for none.
+    pub fn authenticate(&self, credential: Option<&[u8]>) -> Result<Caller, Refusal> {
+        let by_key = |name| Caller { claim: Claim::direct(&self.directory.load().config, name), run: None };
+        let Some(credential) = credential else { return Ok(by_key(Principal::anonymous())) };
+        match Token::parse(credential) {
+            Some((TokenKind::Run, token)) => {
+                self.open_runs.find(&token).map(|run| run.as_caller()).ok_or_else(run_is_over)
+            }
+            key => key.and_then(|(_, key)| self.keys.holder(&key, Timestamp::now())).map(by_key).ok_or_else(|| {
+                Reason::Unauthenticated
+                    .because("the key is unknown, revoked or expired; `legate key create` makes a new one")
+            }),
+        }
+    }
+}
+
+impl OpenRun {
+    fn as_caller(self: Arc<Self>) -> Caller {
+        let owner = Owner { caller: self.agent.clone(), requester: self.owner.requester.clone() };
+        Caller { claim: Claim { owner, began_unlinked: self.standing.began_unlinked }, run: Some(self) }
+    }
+}
+
+pub(super) fn run_is_over() -> Refusal {
+    Reason::Unauthenticated
+        .because("the run token is not that of an open run; use it only until the task ends or asks for input")
+}
+
+#[async_trait]
+impl Delegator for Broker {
+    async fn delegate(self: Arc<Self>, token: &Token, agent: Principal, message: Message) -> Result<Event, Error> {
+        let caller = self.authenticate(Some(token.expose()))?;
+        let call = Call { caller, agent, stated_depth: None, trace: None, lease: self.budget.lease() };
+        match self.handle(call, Request::Send(Box::new(SendRequest::new(message)))).await? {
+            Reply::Answer(Answer::Sent { event, .. }) => Ok(event),
+            _ => Err(Code::Internal.error("A message led to neither a task nor a message").into()),
+        }
+    }
+}

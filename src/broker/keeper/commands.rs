@@ -1,0 +1,219 @@
+//! What the rest of the broker can ask of a keeper.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
+
+use super::following::Link;
+use super::{Keeper, Start, Watcher};
+use crate::broker::admission::stopping;
+use crate::broker::push::lane;
+use crate::broker::tasks::{not_cancelable, task_not_found};
+use crate::model::{Owner, Principal, Reason};
+use crate::protocol::{Code, Error, Event, PushConfig, Task, TaskState, Text, Version, random_id};
+use crate::store::{Change, Phase, TaskRecord};
+
+pub(in crate::broker) type Responder<T> = oneshot::Sender<Result<T, Error>>;
+
+/// Every answer is given only after what it reports has been committed.
+pub(in crate::broker) enum Command {
+    Read(Responder<TaskRecord>),
+    Subscribe(Watcher),
+    /// For a repeat of the message that began `run`.
+    Join {
+        run: i64,
+        owner: Owner,
+        agent: Principal,
+        watcher: Watcher,
+    },
+    Continue(Box<Start>),
+    /// The agent was asked to cancel, and answered with this or declined.
+    Observe(Option<Event>, Responder<Arc<Task>>),
+    /// The agent cannot be asked to cancel, because it has given no id for the task or does not know it.
+    Cancel(Responder<Arc<Task>>),
+    Expire(Responder<()>),
+    Erase(Responder<()>),
+    PutPushConfig(Box<PushConfig>, Responder<PushConfig>),
+    DeletePushConfig(Text, Responder<()>),
+    /// Only makes sure that the task has a keeper.
+    Wake,
+    Stop,
+}
+
+impl Command {
+    pub fn refuse(self, error: Error) {
+        match self {
+            Self::Join { watcher, .. } if error.is(Code::TaskNotFound) => {
+                let advice = "the first copy of this message did not reach the agent; send it again";
+                watcher.answer(Err(Reason::AgentUnavailable.because(advice).into()));
+            }
+            Self::Subscribe(watcher) | Self::Join { watcher, .. } => watcher.answer(Err(error)),
+            Self::Continue(start) => start.watcher.answer(Err(error)),
+            Self::Read(responder) => _ = responder.send(Err(error)),
+            Self::Observe(_, responder) | Self::Cancel(responder) => _ = responder.send(Err(error)),
+            Self::PutPushConfig(_, responder) => _ = responder.send(Err(error)),
+            Self::Expire(responder) | Self::Erase(responder) | Self::DeletePushConfig(_, responder) => {
+                _ = responder.send(Err(error))
+            }
+            Self::Wake | Self::Stop => {}
+        }
+    }
+}
+
+/// A task has one run at a time, so it takes a message only while it waits for one.
+pub(in crate::broker) fn takes_messages(task: &Task) -> Result<(), Error> {
+    let advice = match task.status.state {
+        state if state.is_interrupted() => return Ok(()),
+        state if state.is_terminal() => "leave out taskId to start a new task in its conversation",
+        _ => "wait until it asks for input",
+    };
+    Err(Code::UnsupportedOperation
+        .error(format!("The task is {} and takes no message; {advice}", task.status.state))
+        .into())
+}
+
+impl Keeper {
+    pub(super) async fn obey(&mut self, command: Command) -> ControlFlow<()> {
+        // From here on the task is as it is on disk, and the audience has heard all of it.
+        let saved = self.save().await;
+        self.settle().await;
+        match (command, saved) {
+            (Command::Stop, _) => {
+                self.audience.dismiss(&stopping().into());
+                return ControlFlow::Break(());
+            }
+            (command, Err(error)) => command.refuse(error),
+            (command, Ok(())) if self.unsaved.is_deleted() => command.refuse(task_not_found()),
+            (command, Ok(())) => self.carry_out(command).await,
+        }
+        ControlFlow::Continue(())
+    }
+
+    async fn carry_out(&mut self, command: Command) {
+        match command {
+            Command::Read(responder) => _ = responder.send(Ok(self.record.clone())),
+            Command::Join { owner, agent, watcher, .. } if owner != self.record.owner || agent != self.record.agent => {
+                watcher.answer(Err(task_not_found()));
+            }
+            Command::Join { run, watcher, .. } if self.run.as_ref().is_none_or(|open| open.serial() != run) => {
+                watcher.answer(Ok(self.result()));
+            }
+            Command::Join { watcher, .. } => {
+                self.watch(watcher, self.run.as_ref().is_some_and(|run| run.is_announced()))
+            }
+            Command::Subscribe(watcher) => self.watch(watcher, true),
+            Command::Continue(start) => match takes_messages(&self.record.task) {
+                Ok(()) => self.start_run(*start),
+                Err(error) => start.watcher.answer(Err(error)),
+            },
+            Command::Observe(event, responder) => {
+                self.observe(event);
+                _ = responder.send(self.save().await.map(|()| self.record.task.clone()));
+            }
+            Command::Cancel(responder) if self.record.has_ended() => {
+                _ = responder.send(Err(not_cancelable("it has just ended")))
+            }
+            Command::Cancel(responder) => {
+                self.abandon(TaskState::Canceled, "Canceled by the caller.".into());
+                _ = responder.send(self.save().await.map(|()| self.record.task.clone()));
+            }
+            Command::Expire(responder) => {
+                let limit = self.broker.directory.load().config.limits.max_task_age;
+                self.cancel_if_open(format!(
+                    "The task was canceled at the age of {limit}, which is limits.max_task_age."
+                ));
+                _ = responder.send(self.save().await);
+            }
+            Command::Erase(responder) => {
+                self.cancel_if_open("The task was erased by the gateway's operator.".into());
+                self.unsaved.delete(true);
+                _ = responder.send(self.save().await);
+            }
+            Command::PutPushConfig(config, responder) => {
+                let config = self.put_push_config(*config);
+                _ = responder.send(self.save().await.and(config));
+            }
+            Command::DeletePushConfig(id, responder) => {
+                self.delete_push_config(&id);
+                _ = responder.send(self.save().await);
+            }
+            Command::Wake | Command::Stop => {}
+        }
+    }
+
+    /// What a run that is over has left.
+    fn result(&self) -> Event {
+        match &self.record.task.status.message {
+            Some(reply) if self.record.phase == Phase::Reply => Event::Message(*reply.clone()),
+            _ => Event::Task(self.record.task.clone()),
+        }
+    }
+
+    fn watch(&mut self, mut watcher: Watcher, is_announced: bool) {
+        if self.audience.count() >= self.broker.directory.load().config.limits.max_subscribers {
+            let advice = "this task has limits.max_subscribers already; close a stream, or poll it";
+            return watcher.answer(Err(Reason::Overloaded.because(advice).into()));
+        }
+        if is_announced {
+            watcher.introduce(&self.record.task);
+        }
+        self.audience.add(watcher);
+    }
+
+    fn observe(&mut self, event: Option<Event>) {
+        // Short of an end, an answer on the side could be older than what the link has brought.
+        match event.filter(|event| event.status().is_some_and(|status| status.state.is_terminal())) {
+            Some(end) => self.hear(end, false),
+            None if !self.record.has_ended() && !matches!(self.link, Link::Open { .. }) => self.poll_agent(),
+            None => {}
+        }
+    }
+
+    fn cancel_if_open(&mut self, why: String) {
+        if !self.record.has_ended() {
+            self.abandon(TaskState::Canceled, why);
+        }
+    }
+
+    /// Replaces the config that has the same id.
+    pub(super) fn put_push_config(&mut self, mut config: PushConfig) -> Result<PushConfig, Error> {
+        config.task_id = self.record.task.id.clone();
+        if config.id.is_empty() {
+            // A task has one config without an id in 0.3, and it bears the task's.
+            config.id =
+                if config.version == Version::V0_3 { config.task_id.clone() } else { self.id_for_url(&config.url) };
+        }
+        let limit = self.broker.directory.load().config.limits.max_push_configs;
+        let webhook = self.broker.webhook(&self.record, config.clone());
+        match self.webhooks.iter().position(|held| held.config.id == config.id) {
+            Some(index) => self.webhooks[index] = webhook,
+            None if self.webhooks.len() < limit => self.webhooks.push(webhook),
+            None => {
+                let advice = format!(
+                    "the task has {limit} push notification configs, which is limits.max_push_configs; delete one"
+                );
+                return Err(Code::InvalidParams.error(format!("Invalid params: {advice}")).into());
+            }
+        }
+        self.store_push_configs();
+        Ok(config)
+    }
+
+    /// Clients send the same config with every message of a task, and expect one notification for each event.
+    fn id_for_url(&self, url: &str) -> Text {
+        self.webhooks.iter().find(|held| held.config.url == url).map_or_else(random_id, |held| held.config.id.clone())
+    }
+
+    fn delete_push_config(&mut self, id: &str) {
+        if self.webhooks.extract_if(.., |held| held.config.id == id).count() > 0 {
+            self.unsaved.queue(Change::DeleteLane { lane: lane(self.record.id, id) });
+            self.store_push_configs();
+        }
+    }
+
+    fn store_push_configs(&mut self) {
+        self.record.push_configs = self.broker.seal_push_configs(&self.record, &self.webhooks);
+        self.unsaved.whole();
+    }
+}

@@ -1,0 +1,235 @@
+//! The run that is open in a task: how it starts, what it waits for, and how it is closed.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+
+use super::following::{Link, Purpose, Pursuit};
+use super::{Keeper, Until, Watcher};
+use crate::broker::Broker;
+use crate::broker::claims::Claim;
+use crate::broker::open_runs::{OpenRun, Permit, Standing};
+use crate::model::{Lease, RunOutcome, RunRecord, Timestamp};
+use crate::protocol::{Message, SendRequest, Status, Task, TaskState, Text};
+use crate::store::{Change, First, OpenRunRecord, Phase};
+use crate::upstream::{Call, Endpoint, Progress, RunContext};
+
+/// How long a caller who wants the task early waits to learn whether the agent replies with a message instead.
+const GRACE: Duration = Duration::from_secs(1);
+/// After this, a task whose agent has said nothing is listed anyway, so that it can be found and canceled.
+const LONG_SILENCE: Duration = Duration::from_mins(1);
+
+/// An admitted message, with all that its run needs.
+pub(in crate::broker) struct Start {
+    pub permit: Permit,
+    pub record: RunRecord,
+    pub claim: Option<Claim>,
+    pub request: Box<SendRequest>,
+    pub context: Box<RunContext>,
+    pub endpoint: Arc<dyn Endpoint>,
+    /// The tasks that it refers to: the gateway's id, and the agent's.
+    pub references: Vec<(Text, Text)>,
+    pub watcher: Watcher,
+    pub lease: Lease,
+}
+
+pub(in crate::broker) struct Run {
+    permit: Permit,
+    record: RunRecord,
+    claim: Option<Claim>,
+    first: First,
+    /// `None` after a restart, when `stored_as_sent` is all that is known.
+    progress: Option<Arc<Progress>>,
+    stored_as_sent: bool,
+    deadline: Option<Instant>,
+    began: Instant,
+    /// When to consider announcing the task without waiting for the agent.
+    announce_at: Option<Instant>,
+    sender: Sender,
+    /// The agent has shown that it took the message.
+    pub(super) is_accepted: bool,
+    /// The task as it was, to go back to if the agent does not take a reply.
+    pub(super) before: Option<Arc<Task>>,
+    /// A direct reply, and how long to wait for more of it.
+    pub(super) reply: Option<(Message, Instant)>,
+    pub(super) references: Vec<(Text, Text)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Sender {
+    Blocks,
+    Streams,
+    ReturnsEarly,
+}
+
+/// What the store holds of an open run, beside its record.
+#[derive(Serialize, Deserialize)]
+struct Resume {
+    standing: Standing,
+    sent: bool,
+}
+
+/// What a closed run means for the bill, and for a retry of its message.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Settlement {
+    /// Charged if the message was fully sent. A retry gets this run's task.
+    Served,
+    /// Not charged. A retry gets this run's task.
+    Waived,
+    /// Not charged, and a retry is a new run.
+    Void,
+}
+
+impl Run {
+    fn new(permit: Permit, record: RunRecord, claim: Option<Claim>, first: First) -> Self {
+        let now = Instant::now();
+        if let Some((claim, task)) = claim.as_ref().zip(record.task) {
+            claim.point_to((task, record.serial));
+        }
+        Self {
+            deadline: permit.run.standing.position.deadline.map(|deadline| now + deadline.since(Timestamp::now())),
+            permit,
+            record,
+            claim,
+            first,
+            progress: None,
+            stored_as_sent: false,
+            began: now,
+            announce_at: None,
+            sender: Sender::Blocks,
+            is_accepted: false,
+            before: None,
+            reply: None,
+            references: Vec::new(),
+        }
+    }
+
+    /// A run that an earlier gateway admitted. Its token works again.
+    pub(in crate::broker) fn reopen(
+        broker: &Broker,
+        stored: OpenRunRecord,
+        runs_in_chain: Arc<AtomicU32>,
+    ) -> Option<Self> {
+        let Resume { standing, sent } = serde_json::from_str(&stored.resume).ok()?;
+        let RunRecord { serial, owner, agent, .. } = stored.record.clone();
+        let run = OpenRun { serial, owner, agent, standing, runs_in_chain, is_over: AtomicBool::new(false) };
+        let permit = broker.open_runs.lock().open(run, &broker.open_runs);
+        let claim = stored.digest.and_then(|digest| broker.claims.try_claim(digest).ok());
+        Some(Self { stored_as_sent: sent, is_accepted: true, ..Self::new(permit, stored.record, claim, First::No) })
+    }
+
+    pub(super) fn serial(&self) -> i64 {
+        self.record.serial
+    }
+
+    pub(super) fn is_sent(&self) -> bool {
+        self.progress.as_ref().map_or(self.stored_as_sent, |progress| progress.is_sent())
+    }
+
+    pub(super) fn is_announced(&self) -> bool {
+        self.announce_at.is_none()
+    }
+
+    pub(super) fn mark_announced(&mut self) {
+        self.announce_at = None;
+    }
+
+    pub(super) fn next_alarm(&self) -> Option<Instant> {
+        let waiting_for_agent = self.reply.as_ref().map(|(_, until)| *until).or(self.announce_at);
+        self.deadline.into_iter().chain(waiting_for_agent).min()
+    }
+
+    /// The change that brings the store up to date with it, if one is needed.
+    pub(super) fn change(&mut self) -> Option<Change> {
+        if self.first == First::No && self.stored_as_sent == self.is_sent() {
+            return None;
+        }
+        self.stored_as_sent = self.is_sent();
+        let resume = Resume { standing: self.permit.run.standing.clone(), sent: self.stored_as_sent };
+        Some(Change::PutRun {
+            record: self.record.clone(),
+            first: std::mem::replace(&mut self.first, First::Perhaps),
+            digest: self.claim.as_ref().map(|claim| claim.digest),
+            resume: serde_json::to_string(&resume).ok(),
+        })
+    }
+
+    pub(super) fn mark_saved(&mut self) {
+        self.first = First::No;
+    }
+}
+
+impl Keeper {
+    pub(super) fn start_run(&mut self, start: Start) {
+        let Start { permit, record, claim, mut request, context, endpoint, references, watcher, lease } = start;
+        if let Some(config) = request.push_config.take()
+            && let Err(error) = self.put_push_config(config)
+        {
+            return watcher.answer(Err(error));
+        }
+        let mut run = Box::new(Run::new(permit, RunRecord { task: Some(self.record.id), ..record }, claim, First::Yes));
+        run.announce_at = Some(run.began + GRACE);
+        run.sender = match watcher {
+            Watcher::Waiter { returns_early: true, .. } => Sender::ReturnsEarly,
+            Watcher::Stream { until: Until::RunEnds, .. } => Sender::Streams,
+            _ => Sender::Blocks,
+        };
+        run.before = (self.record.phase == Phase::Task).then(|| self.record.task.clone());
+
+        let task = Arc::make_mut(&mut self.record.task);
+        let (task_id, context_id) = (Some(task.id.clone()), Some(task.context_id.clone()));
+        task.add_turn(Message { task_id, context_id, ..request.message.clone() });
+        self.rewrite();
+        drop(lease);
+        if run.before.is_some() {
+            self.set_status(Status::new(TaskState::Working, None));
+        }
+
+        request.message.task_id = self.record.agent_task.clone();
+        request.message.context_id = self.record.agent_context.clone();
+        request.message.reference_task_ids = references.iter().map(|(_, at_agent)| at_agent.clone()).collect();
+        let exchange = endpoint.call(Call::Send { request, run: Some(context) });
+        (run.progress, run.references) = (Some(exchange.progress.clone()), references);
+        (self.link, self.pursuit) = (Link::open(exchange, Purpose::Send), Pursuit::new());
+        self.run = Some(run);
+        self.audience.add(watcher);
+    }
+
+    pub(super) fn on_run_alarm(&mut self, now: Instant) {
+        let Some(run) = &mut self.run else { return };
+        let has_passed = |moment: Option<Instant>| moment.is_some_and(|moment| moment <= now);
+        if run.reply.is_some() && has_passed(run.next_alarm()) {
+            self.end_with_reply();
+        } else if has_passed(run.deadline) {
+            self.end_at_deadline();
+        } else if run.reply.is_none() && has_passed(run.announce_at) {
+            // A stream from an agent that streams begins as the agent begins it.
+            let agent_streams = run.progress.as_ref().is_some_and(|progress| progress.streams());
+            let is_awaited = run.sender == Sender::ReturnsEarly || run.sender == Sender::Streams && !agent_streams;
+            if run.is_sent() && (is_awaited || now >= run.began + LONG_SILENCE) {
+                self.announce();
+            } else {
+                run.announce_at = Some(now + GRACE);
+                if run.stored_as_sent != run.is_sent() {
+                    self.unsaved.soon();
+                }
+            }
+        }
+    }
+
+    /// Ends the run's token and its place in the counts at once, and its record with the next commit.
+    pub(super) fn close_run(&mut self, outcome: RunOutcome, settlement: Settlement) {
+        let Some(run) = self.run.take() else { return };
+        let charged = settlement == Settlement::Served && run.is_sent();
+        let Run { record, claim, first, .. } = *run;
+        let task = record.task.filter(|_| self.record.phase != Phase::Unanswered);
+        let record = RunRecord { end: Some((outcome, Timestamp::now())), charged, task, ..record };
+        let digest = claim.as_ref().map(|claim| claim.digest).filter(|_| settlement != Settlement::Void);
+        self.unsaved.queue(Change::PutRun { record, first, digest, resume: None });
+        self.unsaved.claims.extend(claim);
+        self.unsaved.hurry();
+    }
+}

@@ -1,0 +1,78 @@
+//! Starting where the last gateway stopped, and stopping so that the next one can.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+
+use super::Broker;
+use super::keeper::{Command, Keeper, Run};
+use super::tasks::EndedTasks;
+use crate::model::{Budget, IdSource};
+use crate::outbox::{Outbox, Webhooks};
+use crate::store::{OpenRunRecord, Startup, Store};
+use crate::upstream::Directory;
+use crate::vault::{Cipher, Keys, Secrets, VaultError, WebhookKeys};
+
+const DRAIN_CHECK: Duration = Duration::from_millis(10);
+
+impl Broker {
+    pub async fn start(
+        store: Arc<dyn Store>,
+        startup: Startup,
+        secrets: &Secrets,
+        directory: Directory,
+    ) -> Result<Arc<Self>, VaultError> {
+        let directory = Arc::new(ArcSwap::from_pointee(directory));
+        let cipher = Cipher::new(&secrets.own_key("webhook-credentials").await?);
+        let signing_keys = WebhookKeys::new(&secrets.own_key("webhook-signatures").await?);
+        let broker = Arc::new(Self {
+            outbox: Outbox::new(store.clone(), Webhooks::new(directory.clone(), cipher, signing_keys)),
+            keys: Keys::new(store.clone(), startup.keys),
+            conversation_key: ring::hmac::Key::new(ring::hmac::HMAC_SHA256, &secrets.own_key("conversations").await?),
+            ids: IdSource::after(startup.last_serial),
+            budget: Budget::default(),
+            open_runs: Arc::default(),
+            claims: Arc::default(),
+            keepers: Default::default(),
+            ended_tasks: EndedTasks::new(),
+            is_draining: false.into(),
+            directory,
+            store,
+        });
+        broker.reopen(startup.open_runs);
+        startup.active_tasks.into_iter().for_each(|task| broker.tell(task, Command::Wake));
+        startup.pending_lanes.iter().for_each(|lane| broker.outbox.wake(lane));
+        Ok(broker)
+    }
+
+    fn reopen(self: &Arc<Self>, open_runs: Vec<OpenRunRecord>) {
+        let mut chains = HashMap::<i64, Arc<AtomicU32>>::new();
+        for stored in open_runs {
+            let (serial, task) = (stored.record.serial, stored.record.task);
+            let runs_in_chain = chains.entry(stored.record.chain.unwrap_or(serial)).or_default();
+            runs_in_chain.store(stored.runs_in_chain, Ordering::Relaxed);
+            match task.zip(Run::reopen(self, stored, runs_in_chain.clone())) {
+                Some((task, run)) => {
+                    self.keepers.spawn(task, |inbox| Keeper::revive(self.clone(), task, Some(Box::new(run)), inbox))
+                }
+                None => tracing::error!("the record of open run {serial} is damaged"),
+            }
+        }
+    }
+
+    /// Refuses new chains, waits a while for open runs, and then leaves the rest in the store.
+    pub async fn drain(&self) {
+        self.is_draining.store(true, Ordering::Relaxed);
+        let all_ended = async {
+            while !self.open_runs.lock().is_empty() {
+                tokio::time::sleep(DRAIN_CHECK).await;
+            }
+        };
+        let _ = tokio::time::timeout(self.directory.load().config.limits.drain_timeout.0, all_ended).await;
+        self.keepers.stop().await;
+        self.outbox.stop();
+    }
+}

@@ -1,0 +1,92 @@
+//! Admission, runs and tasks. Every entrance hands its calls to [`Broker::handle`]; the broker knows no listener.
+
+mod admission;
+mod caller;
+mod claims;
+mod feed;
+mod keeper;
+mod lifecycle;
+mod open_runs;
+mod push;
+mod registry;
+mod send;
+mod tasks;
+mod upkeep;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use arc_swap::ArcSwap;
+
+pub use caller::{Call, Caller};
+pub use feed::{Feed, News};
+pub use upkeep::Erasure;
+
+use self::claims::Claims;
+use self::open_runs::OpenRuns;
+use self::registry::Registry;
+use self::tasks::EndedTasks;
+use crate::model::{Budget, IdSource};
+use crate::outbox::Outbox;
+use crate::protocol::{Answer, Code, Error, Request, TaskView};
+use crate::store::Store;
+use crate::upstream::Directory;
+use crate::vault::Keys;
+
+pub struct Broker {
+    pub directory: Arc<ArcSwap<Directory>>,
+    pub store: Arc<dyn Store>,
+    pub keys: Keys,
+    pub outbox: Arc<Outbox>,
+    pub budget: Budget,
+    ids: IdSource,
+    /// Turns the `contextId` that a caller chose into the one that the agent sees.
+    conversation_key: ring::hmac::Key,
+    open_runs: Arc<OpenRuns>,
+    claims: Arc<Claims>,
+    keepers: Registry,
+    ended_tasks: EndedTasks,
+    is_draining: AtomicBool,
+}
+
+pub enum Reply {
+    Answer(Answer),
+    Stream { feed: Feed, history_length: Option<usize> },
+}
+
+impl Broker {
+    /// Dropping the future cancels nothing that has been admitted.
+    pub async fn handle(self: &Arc<Self>, call: Call, request: Request) -> Result<Reply, Error> {
+        let directory = self.directory.load_full();
+        let target = match self.authorize(&directory, &call) {
+            Ok(target) => target,
+            Err(denial) => return Err(Box::pin(self.deny(&directory, &call, denial)).await.into()),
+        };
+        // The rarer operations are boxed, so that the common ones do not carry their size.
+        let answer = match request {
+            Request::Send(request) => return self.send(&directory, target, call, request, false).await,
+            Request::Stream(request) => return self.send(&directory, target, call, request, true).await,
+            Request::Subscribe { id, through_interruptions } => {
+                return Box::pin(self.subscribe(&call, &id, through_interruptions)).await;
+            }
+            Request::GetTask { id, history_length } => {
+                Answer::Task(TaskView { task: self.own_task(&call, &id).await?.task.clone(), history_length })
+            }
+            Request::ListTasks(query) => Answer::Tasks(Box::pin(self.list_tasks(&call, query)).await?),
+            Request::CancelTask { id, extra } => Answer::Task(TaskView {
+                task: Box::pin(self.cancel(target, &call, &id, extra)).await?,
+                history_length: None,
+            }),
+            Request::CreatePushConfig(config) => Box::pin(self.create_push_config(&directory, &call, *config)).await?,
+            Request::GetPushConfig { task_id, id } => Box::pin(self.get_push_config(&call, &task_id, id)).await?,
+            Request::ListPushConfigs { task_id } => {
+                Answer::PushConfigs(Box::pin(self.push_configs(&call, &task_id)).await?)
+            }
+            Request::DeletePushConfig { task_id, id } => Box::pin(self.delete_push_config(&call, &task_id, id)).await?,
+            Request::GetExtendedAgentCard => {
+                return Err(Code::UnsupportedOperation.error("This agent has no extended card").into());
+            }
+        };
+        Ok(Reply::Answer(answer))
+    }
+}

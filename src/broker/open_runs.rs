@@ -1,0 +1,144 @@
+//! The runs that are open now: their tokens, their chains, and how many each principal has.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+
+use parking_lot::{Mutex, MutexGuard};
+use serde::{Deserialize, Serialize};
+
+use super::Caller;
+use crate::model::{Owner, Principal};
+use crate::policy::{Position, unlinked_depth};
+use crate::upstream::TraceId;
+use crate::vault::{Token, TokenHash};
+
+#[derive(Default)]
+pub(super) struct OpenRuns(Mutex<Table>);
+
+#[derive(Default)]
+pub(super) struct Table {
+    by_token: HashMap<TokenHash, Arc<OpenRun>, foldhash::fast::RandomState>,
+    parties: HashMap<Principal, Party, foldhash::fast::RandomState>,
+    count: usize,
+}
+
+/// One principal's part in the open runs.
+#[derive(Default)]
+struct Party {
+    served: BTreeSet<i64>,
+    served_by_depth: Vec<usize>,
+    calls: usize,
+    unlinked_calls: usize,
+}
+
+pub(super) struct OpenRun {
+    pub serial: i64,
+    pub owner: Owner,
+    pub agent: Principal,
+    pub standing: Standing,
+    /// How many runs its chain has had.
+    pub runs_in_chain: Arc<AtomicU32>,
+    pub is_over: AtomicBool,
+}
+
+/// What a run is beyond its audit record. It is stored while the run is open, so that its token outlasts a restart.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Standing {
+    pub position: Position,
+    /// The runs above it, the chain's first at the front.
+    pub runs_above: Vec<i64>,
+    pub began_unlinked: bool,
+    pub trace: TraceId,
+    pub token: Option<TokenHash>,
+}
+
+/// The right to hand one message to an agent. Only admission makes one, and the run is open until it is dropped.
+pub(super) struct Permit {
+    pub run: Arc<OpenRun>,
+    table: Arc<OpenRuns>,
+}
+
+impl OpenRun {
+    fn is_unlinked_call(&self) -> bool {
+        self.standing.began_unlinked && self.standing.runs_above.is_empty()
+    }
+}
+
+impl OpenRuns {
+    pub fn lock(&self) -> MutexGuard<'_, Table> {
+        self.0.lock()
+    }
+
+    pub fn find(&self, token: &Token) -> Option<Arc<OpenRun>> {
+        let hash = token.hash();
+        self.lock().by_token.get(&hash).cloned()
+    }
+
+    /// Whether the open run `serial` may have led to this caller's call. To wait for it would then be to wait for ever.
+    pub fn may_be_above(&self, serial: i64, caller: &Caller) -> bool {
+        match &caller.run {
+            Some(run) if !caller.claim.began_unlinked => {
+                run.serial == serial || run.standing.runs_above.contains(&serial)
+            }
+            _ => self.lock().parties.get(caller.name()).is_some_and(|party| party.served.last() >= Some(&serial)),
+        }
+    }
+}
+
+impl Table {
+    pub fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+
+    pub fn unlinked_depth(&self, caller: &Principal) -> u32 {
+        self.parties
+            .get(caller)
+            .map_or(unlinked_depth(&[], 0), |party| unlinked_depth(&party.served_by_depth, party.unlinked_calls))
+    }
+
+    pub fn calls_by(&self, caller: &Principal) -> usize {
+        self.parties.get(caller).map_or(0, |party| party.calls)
+    }
+
+    pub fn runs_at(&self, agent: &Principal) -> usize {
+        self.parties.get(agent).map_or(0, |party| party.served.len())
+    }
+
+    /// `table` is the one that this is the inside of.
+    pub fn open(&mut self, run: OpenRun, table: &Arc<OpenRuns>) -> Permit {
+        let (run, depth) = (Arc::new(run), |run: &OpenRun| run.standing.position.depth as usize);
+        let agent = self.parties.entry(run.agent.clone()).or_default();
+        agent.served.insert(run.serial);
+        agent.served_by_depth.resize(agent.served_by_depth.len().max(depth(&run) + 1), 0);
+        agent.served_by_depth[depth(&run)] += 1;
+        let caller = self.parties.entry(run.owner.caller.clone()).or_default();
+        caller.calls += 1;
+        caller.unlinked_calls += usize::from(run.is_unlinked_call());
+        self.by_token.extend(run.standing.token.map(|hash| (hash, run.clone())));
+        self.count += 1;
+        Permit { run, table: table.clone() }
+    }
+
+    fn close(&mut self, run: &OpenRun) {
+        run.is_over.store(true, Ordering::Relaxed);
+        if let Some(agent) = self.parties.get_mut(&run.agent) {
+            agent.served.remove(&run.serial);
+            agent.served_by_depth[run.standing.position.depth as usize] -= 1;
+        }
+        if let Some(caller) = self.parties.get_mut(&run.owner.caller) {
+            caller.calls -= 1;
+            caller.unlinked_calls -= usize::from(run.is_unlinked_call());
+        }
+        if let Some(hash) = &run.standing.token {
+            self.by_token.remove(hash);
+        }
+        self.count -= 1;
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        self.table.lock().close(&self.run);
+    }
+}

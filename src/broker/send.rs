@@ -1,0 +1,161 @@
+//! The path of a message, from an authorized call to a run.
+
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
+
+use super::admission::{Admitted, stopping};
+use super::claims::Novelty;
+use super::feed::feed;
+use super::keeper::{Command, Keeper, Start, Until, Watcher};
+use super::{Broker, Call, Reply};
+use crate::model::{Id, Timestamp};
+use crate::protocol::{Answer, Code, Error, Message, SendRequest, Status, Task, TaskState, Text};
+use crate::store::{Phase, TaskRecord};
+use crate::upstream::{Directory, RunContext, Target};
+
+/// The ids that a message names, as the gateway and the agent know them.
+#[derive(Default)]
+struct Setting {
+    /// The task that it continues.
+    task: Option<Id>,
+    agent_context: Option<Text>,
+    /// Nobody can come back to a conversation whose id an anonymous caller chose, since anybody could choose the same.
+    is_one_off: bool,
+    references: Vec<(Text, Text)>,
+}
+
+impl Broker {
+    pub(super) async fn send(
+        self: &Arc<Self>,
+        directory: &Directory,
+        target: &Target,
+        call: Call,
+        request: Box<SendRequest>,
+        streams: bool,
+    ) -> Result<Reply, Error> {
+        let history_length = request.history_length;
+        if streams {
+            let (writer, feed) = feed();
+            self.dispatch(directory, target, call, request, Watcher::stream(writer, Until::RunEnds)).await?;
+            return Ok(Reply::Stream { feed, history_length });
+        }
+        let (responder, answer) = oneshot::channel();
+        let watcher = Watcher::Waiter { responder, returns_early: request.return_immediately };
+        self.dispatch(directory, target, call, request, watcher).await?;
+        let event = answer.await.unwrap_or_else(|_| Err(stopping().into()))?;
+        Ok(Reply::Answer(Answer::Sent { event, history_length }))
+    }
+
+    /// Hands the watcher to the message's run: a new one, or that of its first copy.
+    async fn dispatch(
+        self: &Arc<Self>,
+        directory: &Directory,
+        target: &Target,
+        call: Call,
+        request: Box<SendRequest>,
+        watcher: Watcher,
+    ) -> Result<(), Error> {
+        let (now, message) = (Timestamp::now(), &request.message);
+        let deduplicates = target.config.deduplicate && !call.caller.name().is_anonymous();
+        let claim = match if deduplicates { self.novelty(&call, message, now).await? } else { Novelty::New(None) } {
+            Novelty::New(claim) => claim,
+            Novelty::Repeat((task, run)) => {
+                self.tell(task, Command::Join { run, owner: call.owner().clone(), agent: call.agent, watcher });
+                return Ok(());
+            }
+        };
+        let names_ids =
+            message.task_id.is_some() || message.context_id.is_some() || !message.reference_task_ids.is_empty();
+        let setting = if names_ids { Box::pin(self.setting(&call, message)).await? } else { Setting::default() };
+        if let Some(config) = &request.push_config {
+            Box::pin(super::push::check(directory, config)).await?;
+        }
+        let blocks = !matches!(watcher, Watcher::Waiter { returns_early: true, .. });
+        let now = Timestamp::now();
+        let Admitted { permit, token, record } = match self.admit(directory, target, &call, blocks, now) {
+            Ok(admitted) => admitted,
+            Err(refusal) => {
+                Box::pin(self.record_refusal(directory, &call, refusal.reason)).await;
+                return Err(refusal.into());
+            }
+        };
+
+        let id = setting.task.unwrap_or_else(|| self.ids.next(now));
+        let position = &permit.run.standing.position;
+        let context = Box::new(RunContext {
+            token,
+            owner: call.owner().clone(),
+            depth: position.depth,
+            deadline: position.deadline.unwrap_or(id.created() + directory.config.limits.max_task_age.0),
+            tools: position.tools.clone(),
+            trace: permit.run.standing.trace,
+            delegator: Arc::<Self>::downgrade(self),
+        });
+        let new_task = setting.task.is_none().then(|| self.new_task(id, &call, &request.message, &setting, now));
+        let (endpoint, references, lease) = (target.endpoint.clone(), setting.references, call.lease);
+        let start = Start { permit, record, claim, request, context, endpoint, references, watcher, lease };
+        match new_task {
+            Some(record) => self.keepers.spawn(id, |inbox| Keeper::begin(self.clone(), record, start, inbox)),
+            None => self.tell(id, Command::Continue(Box::new(start))),
+        }
+        Ok(())
+    }
+
+    fn new_task(&self, id: Id, call: &Call, message: &Message, setting: &Setting, now: Timestamp) -> TaskRecord {
+        let task = Task {
+            id: id.to_text(),
+            context_id: message.context_id.clone().unwrap_or_else(|| self.ids.next(now).to_text()),
+            status: Status { timestamp: Some(now), ..Status::new(TaskState::Submitted, None) },
+            ..Task::default()
+        };
+        TaskRecord {
+            id,
+            owner: call.owner().clone(),
+            agent: call.agent.clone(),
+            phase: Phase::Unanswered,
+            resumable: !setting.is_one_off,
+            agent_task: None,
+            agent_context: setting.agent_context.clone(),
+            push_configs: None,
+            task: Arc::new(task),
+        }
+    }
+
+    async fn setting(self: &Arc<Self>, call: &Call, message: &Message) -> Result<Setting, Error> {
+        let mut setting = Setting::default();
+        for id in &message.reference_task_ids {
+            let record = self.owners_task(call, id).await?;
+            // A task at another agent has no id that this one knows.
+            let at_agent = record.agent_task.clone().filter(|_| record.agent == call.agent);
+            setting.references.push((id.clone(), at_agent.unwrap_or_else(|| id.clone())));
+        }
+        if let Some(id) = &message.task_id {
+            let record = self.own_task(call, id).await?;
+            if message.context_id.as_ref().is_some_and(|context| *context != record.task.context_id) {
+                return Err(Code::InvalidParams
+                    .error("Invalid params: message.contextId is not that of the task")
+                    .into());
+            }
+            super::keeper::takes_messages(&record.task)?;
+            setting.task = Some(record.id);
+        } else if let Some(context) = &message.context_id {
+            let known = self.store.conversation(call.owner(), &call.agent, context).await?;
+            setting.is_one_off = known.is_none() && call.caller.name().is_anonymous();
+            let known = known.filter(|at_agent| !at_agent.is_empty());
+            setting.agent_context =
+                (!setting.is_one_off).then(|| known.unwrap_or_else(|| self.private_context(call, context)));
+        }
+        Ok(setting)
+    }
+
+    /// Derived rather than drawn, so that first messages that arrive together land in one conversation.
+    fn private_context(&self, call: &Call, context: &str) -> Text {
+        let tag = ring::hmac::sign(
+            &self.conversation_key,
+            format!("{}\n{}\n{context}", call.owner().key(), call.agent).as_bytes(),
+        );
+        let bytes = tag.as_ref().first_chunk().copied().unwrap_or_default();
+        uuid::Builder::from_random_bytes(bytes).into_uuid().to_string().into()
+    }
+}

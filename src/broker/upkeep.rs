@@ -1,0 +1,112 @@
+//! Removing what is old, and erasing on request.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep};
+
+use super::Broker;
+use super::keeper::Command;
+use super::push::task_of_lane;
+use crate::config::Config;
+use crate::model::{Id, Principal, Timestamp};
+use crate::protocol::{Code, Error};
+use crate::store::{self, Change, Cutoffs};
+
+const TICK: Duration = Duration::from_millis(250);
+const LONGEST_INTERVAL: Duration = Duration::from_mins(1);
+const SEARCH_BATCH: usize = 10_000;
+/// Small enough that the calls which share its commit do not notice.
+const DELETE_BATCH: usize = 200;
+
+/// Whose content to erase.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Erasure {
+    Task(Id),
+    /// Its own tasks, and those of the chains that it began.
+    Caller(Principal),
+}
+
+impl Broker {
+    /// Runs until it is dropped.
+    pub async fn keep_house(self: Arc<Self>) {
+        let mut last_sweep = None;
+        loop {
+            sleep(TICK).await;
+            self.ended_tasks.tidy();
+            if !self.store.is_writable() {
+                let _ = self.store.commit(vec![Change::Probe]).await;
+            }
+            let directory = self.directory.load_full();
+            if last_sweep.is_none_or(|last: Instant| last.elapsed() >= sweep_interval(&directory.config)) {
+                last_sweep = Some(Instant::now());
+                if let Err(cause) = self.sweep(&directory.config).await {
+                    tracing::warn!("old tasks could not be removed: {cause}");
+                }
+            }
+        }
+    }
+
+    async fn sweep(self: &Arc<Self>, config: &Config) -> store::Result<()> {
+        let (now, limits) = (Timestamp::now(), &config.limits);
+        for task in self.store.open_tasks(now - limits.max_task_age.0, SEARCH_BATCH).await? {
+            let _ = self.ask(task, Command::Expire).await;
+        }
+        loop {
+            let by_agent =
+                config.agents.iter().map(|(name, agent)| (name.clone(), now - agent.task_retention)).collect();
+            let expired = self
+                .store
+                .expired_tasks(Cutoffs { by_agent, otherwise: now - limits.task_retention.0 }, SEARCH_BATCH)
+                .await?;
+            self.delete(&expired, false).await?;
+            if expired.len() < SEARCH_BATCH {
+                break;
+            }
+        }
+        while self.store.fold_runs(now - limits.audit_retention.0, now).await? {}
+        Ok(())
+    }
+
+    /// Cancels those that are open. Their audit records and charges stay. Returns how many tasks there were.
+    pub async fn erase(self: &Arc<Self>, erasure: Erasure) -> Result<usize, Error> {
+        let tasks = match erasure {
+            Erasure::Task(id) => self.read_task(id).await?.map(|record| record.id).into_iter().collect(),
+            Erasure::Caller(name) => self.store.tasks_of(&name).await?,
+        };
+        let open: HashSet<_> =
+            self.store.open_tasks(Timestamp::from_millis(i64::MAX), usize::MAX).await?.into_iter().collect();
+        for task in tasks.iter().filter(|task| open.contains(task) || self.keepers.has(**task)) {
+            self.ask(*task, Command::Erase)
+                .await
+                .or_else(|error| if error.is(Code::TaskNotFound) { Ok(()) } else { Err(error) })?;
+        }
+        self.delete(&tasks, true).await?;
+        let erased: HashSet<_> = tasks.iter().collect();
+        self.outbox.restart(|lane| task_of_lane(lane).is_some_and(|task| erased.contains(&task)));
+        // Even with no task, so that a second try finishes what an interrupted one began.
+        let scrubbed = self.store.scrub().await;
+        scrubbed.map_err(|cause| {
+            Code::Internal.error(format!("the tasks are deleted, but the files may still hold them: {cause}"))
+        })?;
+        Ok(tasks.len())
+    }
+
+    async fn delete(&self, tasks: &[Id], erase: bool) -> store::Result<()> {
+        for batch in tasks.chunks(DELETE_BATCH) {
+            self.store.commit(batch.iter().map(|id| Change::DeleteTask { id: *id, erase }).collect()).await?;
+            batch.iter().for_each(|id| self.ended_tasks.forget(*id));
+        }
+        Ok(())
+    }
+}
+
+/// Nothing stays more than a tenth longer than it should.
+fn sweep_interval(config: &Config) -> Duration {
+    let spans = config.agents.values().map(|agent| agent.task_retention);
+    (spans.fold(config.limits.max_task_age.0.min(config.limits.task_retention.0), Duration::min) / 10)
+        .min(LONGEST_INTERVAL)
+}

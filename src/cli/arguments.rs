@@ -1,0 +1,227 @@
+//! The commands and their arguments. The doc comments are the help text.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use clap::{ArgGroup, Args, Parser, Subcommand};
+
+use crate::config::Span;
+use crate::model::{Id, Principal, RunOutcome, Timestamp};
+use crate::protocol::TaskState;
+
+/// An A2A gateway and delegation broker.
+#[derive(Parser)]
+#[command(name = "legate", version)]
+pub(super) struct Arguments {
+    #[command(flatten)]
+    pub options: Options,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Args)]
+pub(super) struct Options {
+    /// The configuration file [default: legate.toml]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Print results as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Run a gateway with sample agents, and show a delegation, a refusal, a stopped loop and the bill
+    Demo {
+        /// Where to listen [default: any free port on 127.0.0.1]
+        #[arg(long, value_name = "ADDRESS")]
+        listen: Option<SocketAddr>,
+    },
+    /// Run the gateway
+    Serve(Serve),
+    /// Write a commented starter configuration
+    Init,
+    /// Check the configuration
+    Check,
+    /// Manage callers' API keys
+    #[command(subcommand)]
+    Key(Key),
+    /// Manage the tokens that the gateway shows to agents and peers
+    #[command(subcommand)]
+    Secret(Secret),
+    /// Send a message, and show the answer as it streams
+    Call(Call),
+    /// Say whether a call is allowed, and which rule decides it
+    Explain {
+        /// org/name, or anonymous
+        caller: Principal,
+        agent: Principal,
+        /// Explain a linked call, in a chain that this principal began
+        #[arg(long, value_name = "PRINCIPAL")]
+        requester: Option<Principal>,
+    },
+    /// List, show or erase retained tasks
+    Tasks(Tasks),
+    /// List runs and refusals, the newest first
+    Audit(Audit),
+    /// Sum the charged calls by payer and agent
+    Usage,
+    /// List or retry push notifications that failed
+    #[command(subcommand)]
+    Push(Push),
+    /// Copy the store while the gateway runs
+    Backup {
+        /// The file to write, on the gateway's machine
+        path: PathBuf,
+    },
+}
+
+#[derive(Args)]
+pub(super) struct Serve {
+    /// Front this one agent, with no configuration file, and print a key for it
+    #[arg(long, value_name = "URL")]
+    pub agent: Option<String>,
+    /// In place of server.listen
+    #[arg(long, value_name = "ADDRESS")]
+    pub listen: Option<SocketAddr>,
+    /// In place of server.admin_listen
+    #[arg(long, value_name = "ADDRESS")]
+    pub admin_listen: Option<SocketAddr>,
+}
+
+#[derive(Subcommand)]
+pub(super) enum Key {
+    /// Make a key and print it, this once
+    Create {
+        /// Whose key it is: org/name
+        principal: Principal,
+        /// How long it works, such as 12h or 90d [default: until it is revoked]
+        #[arg(long, value_name = "DURATION")]
+        expires: Option<Span>,
+    },
+    /// List the keys' ids and holders
+    List,
+    /// Stop a key from working, at once
+    Revoke {
+        /// Its id, from `legate key list`, or the key itself
+        id: String,
+    },
+}
+
+#[derive(Subcommand)]
+pub(super) enum Secret {
+    /// Store what standard input holds, less a final newline
+    Set { name: String },
+    /// List the names
+    List,
+    /// Delete a secret
+    Remove { name: String },
+    /// Seal everything under a new master key
+    Rotate,
+}
+
+#[derive(Args)]
+pub(super) struct Call {
+    pub agent: Principal,
+    pub text: String,
+    /// Call as this principal, with a key made for the one call [default: the agent's org/operator]
+    #[arg(long = "as", value_name = "PRINCIPAL")]
+    pub caller: Option<Principal>,
+    /// Call with this key
+    #[arg(long, env = "LEGATE_KEY", hide_env_values = true)]
+    pub key: Option<String>,
+    /// The gateway's address. With --key, no configuration or master key is needed
+    #[arg(long)]
+    pub url: Option<String>,
+    /// Trust only the certificate authorities in this PEM file
+    #[arg(long, value_name = "FILE")]
+    pub ca: Option<PathBuf>,
+    /// Answer this task's question
+    #[arg(long, value_name = "ID")]
+    pub task: Option<String>,
+    /// Go on with this conversation
+    #[arg(long, value_name = "ID")]
+    pub context: Option<String>,
+}
+
+#[derive(Args)]
+pub(super) struct Tasks {
+    #[command(subcommand)]
+    pub action: Option<TaskAction>,
+    /// Only this caller's
+    #[arg(long, value_name = "PRINCIPAL")]
+    pub caller: Option<Principal>,
+    /// Only those at this agent
+    #[arg(long, value_name = "PRINCIPAL")]
+    pub agent: Option<Principal>,
+    /// Only those in this state, such as working or input-required
+    #[arg(long)]
+    pub state: Option<TaskState>,
+    /// How many to list at most
+    #[arg(long, default_value_t = 50)]
+    pub limit: usize,
+}
+
+#[derive(Subcommand)]
+pub(super) enum TaskAction {
+    /// Print a task as A2A JSON
+    Show { id: Id },
+    /// Remove content now, from the store's files too. Calls wait while the files are rewritten
+    #[command(group(ArgGroup::new("what").required(true)))]
+    Erase {
+        /// One task
+        #[arg(group = "what")]
+        id: Option<Id>,
+        /// Every task of this caller, and of the chains that it began
+        #[arg(long, group = "what", value_name = "PRINCIPAL")]
+        caller: Option<Principal>,
+    },
+}
+
+#[derive(Args)]
+pub(super) struct Audit {
+    /// Only this caller's
+    #[arg(long, value_name = "PRINCIPAL")]
+    pub caller: Option<Principal>,
+    /// Only calls to this agent
+    #[arg(long, value_name = "PRINCIPAL")]
+    pub agent: Option<Principal>,
+    /// Only this outcome, such as completed or HOP_LIMIT
+    #[arg(long)]
+    pub outcome: Option<RunOutcome>,
+    /// Only from this time on, such as 2027-01-31T09:30:00Z
+    #[arg(long, value_name = "TIME")]
+    pub since: Option<Timestamp>,
+    /// Only before this time
+    #[arg(long, value_name = "TIME")]
+    pub until: Option<Timestamp>,
+    /// How many to list at most
+    #[arg(long, default_value_t = 50)]
+    pub limit: usize,
+}
+
+#[derive(Subcommand)]
+pub(super) enum Push {
+    /// List the deliveries that have failed, the oldest first
+    List {
+        /// How many to list at most
+        #[arg(long, default_value_t = 50)]
+        limit: usize,
+    },
+    /// Try failed deliveries again now, and for another day
+    #[command(group(ArgGroup::new("what").required(true)))]
+    Retry {
+        /// One delivery
+        #[arg(group = "what")]
+        id: Option<Id>,
+        /// All of them
+        #[arg(long, group = "what")]
+        all: bool,
+    },
+}
+
+impl Options {
+    pub fn file(&self) -> &Path {
+        self.config.as_deref().unwrap_or(Path::new("legate.toml"))
+    }
+}

@@ -1,0 +1,73 @@
+//! The `legate` command.
+
+mod arguments;
+mod call;
+mod connect;
+mod credentials;
+mod demo;
+mod files;
+mod output;
+mod records;
+mod serve;
+
+use std::io::{ErrorKind, IsTerminal};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use tracing_subscriber::EnvFilter;
+
+use self::arguments::{Arguments, Command, Options};
+
+pub fn main() -> ExitCode {
+    let Arguments { options, command } = Arguments::parse();
+    let level = if matches!(command, Command::Serve(_)) { "legate=info" } else { "legate=warn" };
+    tracing_subscriber::fmt()
+        .with_env_filter(EnvFilter::try_from_env("LEGATE_LOG").unwrap_or_else(|_| level.into()))
+        .with_writer(std::io::stderr)
+        .with_ansi(std::io::stderr().is_terminal())
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
+    match runtime().map_err(Into::into).and_then(|runtime| runtime.block_on(run(command, &options))) {
+        Ok(code) => code,
+        // The reader, such as `head`, has all that it wanted.
+        Err(error)
+            if error.downcast_ref::<std::io::Error>().is_some_and(|cause| cause.kind() == ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            output::note(format_args!("error: {error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
+    // On one core, a scheduler that shares work between threads only costs.
+    let mut builder = match std::thread::available_parallelism().map_or(1, usize::from) {
+        1 => tokio::runtime::Builder::new_current_thread(),
+        _ => tokio::runtime::Builder::new_multi_thread(),
+    };
+    builder.enable_all().build()
+}
+
+async fn run(command: Command, options: &Options) -> Result<ExitCode> {
+    match command {
+        Command::Call(arguments) => return call::run(arguments, options).await,
+        Command::Explain { caller, agent, requester } => return files::explain(caller, &agent, requester, options),
+        Command::Demo { listen } => demo::run(listen).await,
+        Command::Serve(arguments) => serve::run(arguments, options).await,
+        Command::Init => files::init(options),
+        Command::Check => files::check(options),
+        Command::Key(command) => credentials::key(command, options).await,
+        Command::Secret(command) => credentials::secret(command, options).await,
+        Command::Tasks(arguments) => records::tasks(arguments, options).await,
+        Command::Audit(arguments) => records::audit(arguments, options).await,
+        Command::Usage => records::usage(options).await,
+        Command::Push(command) => records::push(command, options).await,
+        Command::Backup { path } => records::backup(&path, options).await,
+    }?;
+    Ok(ExitCode::SUCCESS)
+}

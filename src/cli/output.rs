@@ -1,0 +1,68 @@
+//! Results go to standard output, and everything else to standard error.
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::arguments::Options;
+
+pub(super) fn line(text: impl Display) -> io::Result<()> {
+    writeln!(io::stdout(), "{text}")
+}
+
+pub(super) fn note(text: impl Display) {
+    let _ = writeln!(io::stderr(), "{}", harmless(&text.to_string()));
+}
+
+/// An agent's text. On a terminal it must not be able to move the cursor or set the title.
+pub(super) fn content(text: &str) -> io::Result<()> {
+    let mut out = io::stdout();
+    if out.is_terminal() { out.write_all(harmless(text).as_bytes()) } else { out.write_all(text.as_bytes()) }?;
+    out.flush()
+}
+
+fn harmless(text: &str) -> String {
+    text.replace("\r\n", "\n").replace(|c: char| c.is_control() && c != '\n' && c != '\t', "\u{fffd}")
+}
+
+pub(super) fn json(value: &impl Serialize) -> Result<()> {
+    Ok(line(serde_json::to_string_pretty(value)?)?)
+}
+
+/// Says that something was done: as `value` for programs, or else in a note.
+pub(super) fn done(options: &Options, value: &impl Serialize, text: impl Display) -> Result<()> {
+    if options.json {
+        return json(value);
+    }
+    note(text);
+    Ok(())
+}
+
+pub(super) fn list<T: Serialize, const N: usize>(
+    options: &Options,
+    items: &[T],
+    header: [&str; N],
+    row: impl Fn(&T) -> [String; N],
+) -> Result<()> {
+    if options.json {
+        return json(&items);
+    }
+    let rows: Vec<_> = [header.map(String::from)].into_iter().chain(items.iter().map(row)).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    for row in rows {
+        let cells: Vec<_> = row
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{:width$}", cell.replace(char::is_control, " ")))
+            .collect();
+        line(cells.join("  ").trim_end())?;
+    }
+    Ok(())
+}
+
+pub(super) fn or(value: Option<impl Display>, otherwise: &str) -> String {
+    value.map_or(otherwise.into(), |value| value.to_string())
+}

@@ -1,0 +1,206 @@
+//! Turns the file as written into a [`Config`], or into its first mistake.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use super::file::{AgentTable, File, OrgTable};
+use super::location::http_url;
+use super::problem::Source;
+use super::{AgentConfig, Config, Kind, Location, MASTER_KEY_FILE, Org, Problem, Server, warnings};
+use crate::model::{Money, Pattern, Principal};
+
+/// Keeps every sum in the ledger far from the end of its range.
+const HIGHEST_PRICE: Money = Money::from_millionths(1_000_000_000_000);
+
+pub(super) fn check(text: &str, path: &Path) -> Result<Config, Problem> {
+    let source = Source::new(path, text);
+    let file = toml::from_str(text).map_err(|error| source.explain(&error))?;
+    Checker::new(source, path).config(file)
+}
+
+pub(super) fn check_server_only(text: &str, path: &Path) -> Result<Config, Problem> {
+    #[derive(Deserialize)]
+    struct ServerOnly {
+        #[serde(default)]
+        server: Server,
+    }
+
+    let source = Source::new(path, text);
+    let table = toml::de::Deserializer::from(toml::de::DeTable::parse_recoverable(text).0);
+    let ServerOnly { server } = ServerOnly::deserialize(table).map_err(|error| source.explain(&error))?;
+    Checker::new(source, path).config(File { server, ..File::default() })
+}
+
+struct Checker<'a> {
+    source: Source<'a>,
+    folder: std::path::PathBuf,
+}
+
+impl<'a> Checker<'a> {
+    fn new(source: Source<'a>, path: &Path) -> Self {
+        let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
+        Self { source, folder: path.parent().map(Into::into).unwrap_or_default() }
+    }
+
+    fn config(&self, file: File) -> Result<Config, Problem> {
+        if let Some((setting, rule)) = file.limits.flaw() {
+            return Err(self.source.at(&["limits", setting], format_args!("{setting} {rule}")));
+        }
+        let mut config = Config {
+            server: self.server(file.server)?,
+            limits: file.limits,
+            egress: file.egress,
+            orgs: HashMap::default(),
+            agents: HashMap::default(),
+            warnings: Vec::new(),
+            master_key_file: self.folder.join(MASTER_KEY_FILE),
+        };
+        for (name, table) in &file.orgs {
+            self.add_org(&mut config, name, table)?;
+        }
+        for (kind, tables) in [(Kind::Sibling, &file.agents), (Kind::Peer, &file.peers)] {
+            for (name, table) in tables {
+                self.add_agent(&mut config, kind, name, table)?;
+            }
+        }
+        let mut agents: Vec<_> = config.agents.values().collect();
+        agents.sort_by_key(|agent| &agent.name);
+        agents.iter().try_for_each(|agent| self.targets_exist(&config, agent))?;
+        config.warnings = warnings::find(&config, &agents, &self.source);
+        Ok(config)
+    }
+
+    fn server(&self, mut server: Server) -> Result<Server, Problem> {
+        let at = |setting, cause: &str| self.source.at(&["server", setting], cause);
+        server.data_dir = self.folder.join(&server.data_dir);
+        let resolved = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.into());
+        if resolved(&self.folder).starts_with(resolved(&server.data_dir)) {
+            return Err(at("data_dir", "data_dir must not hold this file, or the master key would lie with the store"));
+        }
+        if server.listen == server.admin_listen && server.listen.port() != 0 {
+            return Err(at("listen", "listen and admin_listen must differ"));
+        }
+        if let Some(text) = &mut server.public_url {
+            let url = http_url(text, None).map_err(|cause| at("public_url", &cause))?;
+            if url.query().is_some() || url.fragment().is_some() {
+                return Err(at("public_url", "public_url must not have a query or a fragment"));
+            }
+            *text = url.as_str().trim_end_matches('/').into();
+        }
+        if let Some(tls) = &mut server.tls {
+            (tls.cert, tls.key) = (self.folder.join(&tls.cert), self.folder.join(&tls.key));
+        }
+        Ok(server)
+    }
+
+    fn add_org(&self, config: &mut Config, name: &str, table: &OrgTable) -> Result<(), Problem> {
+        let partner = |text: &String| match text.as_str() {
+            "*" => Ok("*".into()),
+            text => Principal::parse_org(text)
+                .map_err(|cause| self.source.at(&["orgs", name, "federates_with", text], cause)),
+        };
+        let federates_with = table.federates_with.iter().map(partner).collect::<Result<_, _>>()?;
+        let folded = Principal::parse_org(name).map_err(|cause| self.source.at(&["orgs", name], cause))?;
+        match config.orgs.insert(folded, Org { federates_with, runs_agents: false }) {
+            Some(_) => Err(self.source.at(&["orgs", name], listed_twice(name))),
+            None => Ok(()),
+        }
+    }
+
+    fn add_agent(&self, config: &mut Config, kind: Kind, written: &str, table: &AgentTable) -> Result<(), Problem> {
+        let at = |setting: &str, cause: &str| self.source.at(&[kind.table(), written, setting], cause);
+        let name: Principal = written.parse().map_err(|cause| at("", &format!("{cause}")))?;
+        let names_anonymous = |patterns: &Option<Vec<Pattern>>| {
+            patterns.iter().flatten().any(|pattern| pattern.matches(&Principal::anonymous()))
+        };
+        let mistakes = [
+            (name.is_anonymous(), "", "an agent's name has the form org/name"),
+            (
+                kind == Kind::Peer && table.outbound.is_some(),
+                "outbound",
+                "a peer has no outbound; name it in an agent's inbound",
+            ),
+            (kind == Kind::Peer && !table.delegates.is_empty(), "delegates", "a peer has no delegates"),
+            (
+                kind == Kind::Peer && table.require_link,
+                "require_link",
+                "a peer gets no run token to link its calls with",
+            ),
+            (names_anonymous(&table.outbound), "outbound", "anonymous cannot be called"),
+            (table.price > HIGHEST_PRICE, "price", "a price must be at most 1000000"),
+        ];
+        if let Some((_, setting, cause)) = mistakes.into_iter().find(|(is_made, ..)| *is_made) {
+            return Err(at(setting, cause));
+        }
+        let agent = AgentConfig {
+            name: name.clone(),
+            kind,
+            location: Location::read(table, kind, &self.folder).map_err(|(setting, cause)| at(setting, &cause))?,
+            public: table.public,
+            card: table.card,
+            inbound: table.inbound.clone(),
+            outbound: table.outbound.clone().unwrap_or_default(),
+            requesters: table.requesters.clone(),
+            price: table.price,
+            allow_revisit: table.allow_revisit,
+            require_link: table.require_link,
+            deduplicate: table.deduplicate.unwrap_or(true),
+            task_retention: table.task_retention.unwrap_or(config.limits.task_retention).0,
+            delegates: self.delegates(written, table)?,
+        };
+        if agent.admits_anonymous() && agent.price > Money::ZERO {
+            return Err(at(
+                "price",
+                "an anonymous caller cannot pay; take anonymous out of inbound, or drop the price",
+            ));
+        }
+        config.orgs.entry(name.org().into()).or_default().runs_agents |= kind == Kind::Sibling;
+        match config.agents.insert(name, Arc::new(agent)) {
+            Some(_) => Err(at("", &listed_twice(written))),
+            None => Ok(()),
+        }
+    }
+
+    fn delegates(&self, agent: &str, table: &AgentTable) -> Result<HashMap<Principal, super::Edge>, Problem> {
+        let mut edges = HashMap::new();
+        for (written, edge) in &table.delegates {
+            let at =
+                |setting: &str, cause: String| self.source.at(&["agents", agent, "delegates", written, setting], cause);
+            let is_name =
+                |tool: &str| !tool.is_empty() && tool.bytes().all(|byte| byte.is_ascii_graphic() && byte != b',');
+            if let Some(tool) = edge.tools.iter().flatten().find(|tool| !is_name(tool)) {
+                return Err(at(
+                    "tools",
+                    format!("{tool:?} is not a tool's name, which is ASCII with no space or comma"),
+                ));
+            }
+            let target = written.parse().map_err(|cause| at("", format!("{cause}")))?;
+            if edges.insert(target, edge.clone()).is_some() {
+                return Err(at("", listed_twice(written)));
+            }
+        }
+        Ok(edges)
+    }
+
+    fn targets_exist(&self, config: &Config, agent: &AgentConfig) -> Result<(), Problem> {
+        let outbound = agent.outbound.iter().filter_map(Pattern::exact).map(|target| ("outbound", target));
+        let mut targets = outbound.chain(agent.delegates.keys().map(|target| ("delegates", target)));
+        match targets.find(|(_, target)| !config.agents.contains_key(*target)) {
+            Some((setting, target)) => Err(self.source.at(
+                &["agents", agent.name.as_str(), setting, target.as_str()],
+                format_args!(
+                    "{setting} names {target}, which is no agent or peer here{}",
+                    config.suggest_agent(target)
+                ),
+            )),
+            None => Ok(()),
+        }
+    }
+}
+
+fn listed_twice(name: &str) -> String {
+    format!("{name} is listed twice; names compare without regard to letter case")
+}

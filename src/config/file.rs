@@ -1,0 +1,172 @@
+//! The configuration file as it is written. The doc comments become its JSON Schema.
+
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+
+use ipnet::IpNet;
+use schemars::JsonSchema;
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
+
+use super::{Limits, Span};
+use crate::model::{Money, Pattern};
+
+/// Legate's configuration.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct File {
+    pub server: Server,
+    pub limits: Limits,
+    pub egress: Egress,
+    /// Organizations, by name.
+    pub orgs: BTreeMap<String, OrgTable>,
+    /// The agents that run behind this gateway, by org/name.
+    pub agents: BTreeMap<String, AgentTable>,
+    /// External A2A endpoints, by org/name.
+    pub peers: BTreeMap<String, AgentTable>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Server {
+    /// Where callers connect. Port 0 takes any free port.
+    #[serde(deserialize_with = "socket_address")]
+    pub listen: SocketAddr,
+    /// Where the admin API listens.
+    #[serde(deserialize_with = "socket_address")]
+    pub admin_listen: SocketAddr,
+    /// The gateway's address as cards give it. The default is the address that it listens on.
+    pub public_url: Option<String>,
+    /// The folder of the embedded store.
+    pub data_dir: PathBuf,
+    /// Serves callers over TLS.
+    pub tls: Option<TlsFiles>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TlsFiles {
+    /// The certificate chain, in PEM.
+    pub cert: PathBuf,
+    /// The private key, in PEM.
+    pub key: PathBuf,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Egress {
+    /// Private ranges that callers' webhooks may name, such as 10.1.0.0/16.
+    #[serde(deserialize_with = "address_ranges")]
+    #[schemars(with = "Vec<String>")]
+    pub allow: Vec<IpNet>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct OrgTable {
+    /// The organizations with which calls may pass, or *.
+    pub federates_with: Vec<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct AgentTable {
+    /// Where its card is found: http(s)://…, unix:PATH, or in-process for an embedded agent.
+    pub url: String,
+    /// The card's own URL or path, if it is not in a well-known place.
+    pub card_url: Option<String>,
+    /// The URL or path to call, in place of the one that the card gives.
+    pub endpoint: Option<String>,
+    /// The bearer token that the gateway shows it.
+    pub token: Option<TokenSource>,
+    /// A PEM file with the only certificate authorities to trust for it.
+    pub ca: Option<PathBuf>,
+    /// Whether its card needs no key.
+    #[serde(default)]
+    pub public: bool,
+    /// Which fields its card has.
+    #[serde(default)]
+    pub card: CardStyle,
+    /// Who may call it.
+    #[serde(default)]
+    pub inbound: Vec<Pattern>,
+    /// Whom it may call. Not for peers.
+    pub outbound: Option<Vec<Pattern>>,
+    /// Whose chains it serves. The default is anyone's.
+    pub requesters: Option<Vec<Pattern>>,
+    /// The charge for each call, paid by the caller's organization.
+    #[serde(default)]
+    pub price: Money,
+    /// Whether it may be asked again further down a chain that it is in.
+    #[serde(default)]
+    pub allow_revisit: bool,
+    /// Whether its own calls must bear a run token.
+    #[serde(default)]
+    pub require_link: bool,
+    /// Whether a repeated messageId gets the first call's answer. The default is true.
+    pub deduplicate: Option<bool>,
+    /// Its own limits.task_retention.
+    pub task_retention: Option<Span>,
+    /// Terms for its calls to one agent or peer, by that one's name. Not for peers.
+    #[serde(default)]
+    pub delegates: BTreeMap<String, Edge>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum TokenSource {
+    /// The name of a secret stored with `legate secret set`.
+    Secret(String),
+    /// The name of an environment variable.
+    Env(String),
+    /// A file that holds the token.
+    File(PathBuf),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum CardStyle {
+    /// The fields of both 1.0 and 0.3.
+    #[default]
+    Compatible,
+    /// Only the fields of 1.0, for validators.
+    Strict,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Edge {
+    /// What the target is for.
+    pub description: Option<String>,
+    /// Its own limits.delegation_timeout.
+    pub timeout: Option<Span>,
+    /// The only tools allowed in runs along this edge.
+    pub tools: Option<Vec<String>>,
+}
+
+impl Default for Server {
+    fn default() -> Self {
+        Self {
+            listen: (Ipv4Addr::LOCALHOST, 8080).into(),
+            admin_listen: (Ipv4Addr::LOCALHOST, 8081).into(),
+            public_url: None,
+            data_dir: "data".into(),
+            tls: None,
+        }
+    }
+}
+
+fn socket_address<'de, D: Deserializer<'de>>(deserializer: D) -> Result<SocketAddr, D::Error> {
+    let text = String::deserialize(deserializer)?;
+    let address = text.trim().to_socket_addrs().ok().and_then(|found| found.min());
+    address.ok_or_else(|| D::Error::custom(format!("{text:?} is not an address and port like \"127.0.0.1:8080\"")))
+}
+
+fn address_ranges<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<IpNet>, D::Error> {
+    let range = |text: String| {
+        let range = text.parse().or_else(|_| text.parse::<std::net::IpAddr>().map(IpNet::from));
+        range.map_err(|_| D::Error::custom(format!("{text:?} is not an address range like \"10.1.0.0/16\"")))
+    };
+    Vec::deserialize(deserializer)?.into_iter().map(range).collect()
+}

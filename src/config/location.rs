@@ -1,0 +1,89 @@
+//! Where an agent is, and how to be let in there.
+
+use std::path::{Path, PathBuf};
+
+use url::{Host, Url};
+
+use super::file::AgentTable;
+use super::{Kind, TokenSource, secret_name};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Location {
+    /// The program that embeds the gateway supplies the agent.
+    InProcess,
+    Remote(Box<Remote>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Remote {
+    pub url: Url,
+    /// Dialled in place of the host of `url`.
+    pub socket: Option<PathBuf>,
+    pub card_url: Option<Url>,
+    pub endpoint: Option<Url>,
+    pub token: Option<TokenSource>,
+    pub ca: Option<PathBuf>,
+}
+
+/// The name of the setting at fault, and the cause.
+type Mistake = (&'static str, String);
+
+impl Location {
+    pub(super) fn read(table: &AgentTable, kind: Kind, folder: &Path) -> Result<Self, Mistake> {
+        let url = table.url.trim();
+        let socket = url.strip_prefix("unix:").map(|path| folder.join(path.strip_prefix("//").unwrap_or(path)));
+        if kind == Kind::Peer && (socket.is_some() || url == "in-process") {
+            return Err(("url", "a peer is reached over HTTPS; list a local agent under [agents]".into()));
+        }
+        if url == "in-process" {
+            return Ok(Self::InProcess);
+        }
+        let checked = |setting: &'static str, text: &str, base: Option<&Url>| {
+            http_url(text, base).and_then(|url| private_enough(url, kind)).map_err(|cause| (setting, cause))
+        };
+        let url = checked("url", if socket.is_some() { "http://localhost/" } else { url }, None)?;
+        let relative =
+            |setting, text: &Option<String>| text.as_deref().map(|text| checked(setting, text, Some(&url))).transpose();
+        let token = table.token.clone().map(|source| match source {
+            TokenSource::Secret(name) => secret_name(&name).map(TokenSource::Secret).map_err(|cause| ("token", cause)),
+            TokenSource::File(path) => Ok(TokenSource::File(folder.join(path))),
+            TokenSource::Env(_) => Ok(source),
+        });
+        Ok(Self::Remote(Box::new(Remote {
+            card_url: relative("card_url", &table.card_url)?,
+            endpoint: relative("endpoint", &table.endpoint)?,
+            token: token.transpose()?,
+            ca: table.ca.as_ref().map(|path| folder.join(path)),
+            url,
+            socket,
+        })))
+    }
+}
+
+/// No message repeats the text, which may hold a credential.
+pub(super) fn http_url(text: &str, base: Option<&Url>) -> Result<Url, String> {
+    let url = Url::options().base_url(base.filter(|_| text.starts_with('/'))).parse(text);
+    match url {
+        Ok(url) if !url.username().is_empty() || url.password().is_some() => {
+            Err("a URL must not hold a user name or password; use `token`".into())
+        }
+        Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
+        Ok(_) | Err(url::ParseError::RelativeUrlWithoutBase) => {
+            Err("the URL must start with http:// or https://".into())
+        }
+        Err(cause) => Err(format!("the URL is not valid: {cause}")),
+    }
+}
+
+fn private_enough(url: Url, kind: Kind) -> Result<Url, String> {
+    let is_loopback = match url.host() {
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        Some(Host::Domain(name)) => name == "localhost",
+        None => false,
+    };
+    if kind == Kind::Peer && url.scheme() == "http" && !is_loopback {
+        return Err("a peer needs an https:// URL; plain HTTP is allowed only on loopback".into());
+    }
+    Ok(url)
+}

@@ -1,0 +1,145 @@
+//! The configuration file, parsed into checked types.
+
+mod check;
+mod file;
+mod limits;
+mod location;
+mod problem;
+mod units;
+mod warnings;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use compact_str::CompactString;
+
+pub use file::{CardStyle, Edge, Egress, Server, TlsFiles, TokenSource};
+pub use limits::Limits;
+pub use location::{Location, Remote};
+pub use problem::Problem;
+pub(crate) use problem::suggestion;
+pub use units::{Size, Span};
+
+use crate::model::{Money, Pattern, Principal};
+
+const MASTER_KEY_FILE: &str = "legate.key";
+
+/// A whole configuration in which every check has passed. Its paths no longer depend on the working folder.
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub server: Server,
+    pub limits: Limits,
+    pub egress: Egress,
+    pub orgs: HashMap<CompactString, Org, foldhash::fast::RandomState>,
+    /// Siblings and peers alike.
+    pub agents: HashMap<Principal, Arc<AgentConfig>, foldhash::fast::RandomState>,
+    /// What is allowed but probably not meant.
+    pub warnings: Vec<Problem>,
+    pub master_key_file: PathBuf,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Org {
+    /// Names of organizations, or `*`.
+    pub federates_with: Vec<CompactString>,
+    /// Whether it has a sibling on this gateway, and so a say in who crosses its boundary.
+    pub runs_agents: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Sibling,
+    Peer,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct AgentConfig {
+    pub name: Principal,
+    pub kind: Kind,
+    pub location: Location,
+    pub public: bool,
+    pub card: CardStyle,
+    pub inbound: Vec<Pattern>,
+    pub outbound: Vec<Pattern>,
+    pub requesters: Option<Vec<Pattern>>,
+    pub price: Money,
+    pub allow_revisit: bool,
+    pub require_link: bool,
+    pub deduplicate: bool,
+    pub task_retention: Duration,
+    pub delegates: HashMap<Principal, Edge>,
+}
+
+impl Config {
+    pub fn load(file: &Path) -> Result<Self, Problem> {
+        Self::parse(&read(file)?, file)
+    }
+
+    /// `file` names the text in messages, and relative paths start at its folder. It need not exist.
+    pub fn parse(text: &str, file: &Path) -> Result<Self, Problem> {
+        check::check(text, file)
+    }
+
+    /// Only the `[server]` table, so that commands reach a running gateway whose file has a mistake elsewhere.
+    pub fn load_server_only(file: &Path) -> Result<Self, Problem> {
+        check::check_server_only(&read(file)?, file)
+    }
+
+    pub fn json_schema() -> serde_json::Value {
+        schemars::schema_for!(file::File).to_value()
+    }
+
+    /// Of two organizations, one that runs agents here and does not federate with the other; and that other.
+    pub fn closed_side<'a>(&self, one: &'a str, other: &'a str) -> Option<(&'a str, &'a str)> {
+        let is_open = |org: &Org, to: &str| org.federates_with.iter().any(|name| name == "*" || name == to);
+        let mut sides = [(one, other), (other, one)].into_iter().filter(|_| one != other);
+        sides.find(|(side, to)| self.orgs.get(*side).is_some_and(|org| org.runs_agents && !is_open(org, to)))
+    }
+
+    /// `; did you mean …?` if `name` is close to the name of an agent or peer.
+    pub fn suggest_agent(&self, name: &Principal) -> String {
+        suggestion(name.as_str(), self.agents.keys().map(Principal::as_str))
+    }
+}
+
+impl AgentConfig {
+    pub fn admits_anonymous(&self) -> bool {
+        self.inbound.iter().any(|pattern| pattern.matches(&Principal::anonymous()))
+    }
+}
+
+impl Kind {
+    /// The table in which the file lists agents of this kind.
+    pub fn table(self) -> &'static str {
+        match self {
+            Self::Sibling => "agents",
+            Self::Peer => "peers",
+        }
+    }
+}
+
+/// Checks a secret's name and folds its case.
+pub fn secret_name(text: &str) -> Result<String, String> {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-/".contains(&byte);
+    if text.len() <= 128
+        && text.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && text.bytes().all(is_allowed)
+    {
+        Ok(text.to_ascii_lowercase())
+    } else {
+        Err("a secret's name is 1 to 128 letters, digits or any of . _ - /, and starts with a letter or digit".into())
+    }
+}
+
+fn read(file: &Path) -> Result<String, Problem> {
+    std::fs::read_to_string(file).map_err(|error| {
+        let cause = match error.kind() {
+            std::io::ErrorKind::NotFound => "no such file; `legate init` writes one".into(),
+            std::io::ErrorKind::InvalidData => "the file is not UTF-8; save it again with that encoding".into(),
+            _ => error.to_string(),
+        };
+        Problem { file: file.into(), line: None, cause }
+    })
+}

@@ -1,0 +1,69 @@
+//! The JSON-RPC binding, toward callers.
+
+use std::sync::Arc;
+
+use http::request::Parts;
+use http::{Response, StatusCode};
+use hyper::body::Incoming;
+
+use super::Body;
+use super::replying::{Wire, respond};
+use super::request::{receive, stated_version};
+use super::response::{JSON, refusal, whole, with_status_of};
+use crate::broker::Broker;
+use crate::model::{Principal, Reason};
+use crate::protocol::jsonrpc::{Envelope, decode_call};
+use crate::protocol::{Error, Version};
+
+pub(super) async fn serve(broker: Arc<Broker>, agent: Principal, head: Parts, body: Incoming) -> Response<Body> {
+    let (envelope, reply) = {
+        let (call, json) = match receive(&broker, agent, &head, body).await {
+            Ok(received) => received,
+            Err(refused) => {
+                let keeps_status = keeps_status(refused.reason);
+                let mut response = refusal(refused);
+                *response.status_mut() = if keeps_status { response.status() } else { StatusCode::OK };
+                return response;
+            }
+        };
+        let (envelope, request) =
+            decode_call(&json, stated_version(&head), broker.directory.load().config.limits.max_json_depth);
+        // The head shares the connection's read buffer, which is free for the next request once it is dropped.
+        drop(head);
+        (envelope, Box::pin(async move { broker.handle(call, request?).await }))
+    };
+    respond(envelope, reply).await
+}
+
+/// The Python SDK hides the body of any status but 200, so only those that proxies and clients act on are kept.
+fn keeps_status(reason: Reason) -> bool {
+    matches!(reason, Reason::Unauthenticated | Reason::TooLarge | Reason::RateLimited | Reason::Overloaded)
+}
+
+impl Wire for Envelope {
+    fn version(&self) -> Version {
+        self.version
+    }
+
+    fn streams(&self) -> bool {
+        self.streams
+    }
+
+    fn media_type(&self) -> &'static str {
+        JSON
+    }
+
+    fn write_result(&self, out: &mut Vec<u8>, result: impl FnOnce(&mut Vec<u8>)) {
+        self.encode_result(out, result);
+    }
+
+    fn write_error(&self, error: &Error, out: &mut Vec<u8>) {
+        self.encode_error(error, out);
+    }
+
+    fn failure(&self, error: &Error) -> Option<Response<Body>> {
+        let (reason, mut json) = (error.reason().filter(|reason| keeps_status(*reason))?, Vec::new());
+        self.encode_error(error, &mut json);
+        Some(with_status_of(reason, whole(JSON, json)))
+    }
+}

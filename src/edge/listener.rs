@@ -1,0 +1,170 @@
+//! Accepts connections and serves HTTP/1.1 and HTTP/2 on them, plain or over TLS.
+
+use std::convert::Infallible;
+use std::io;
+use std::net::SocketAddr;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use futures_util::FutureExt;
+use http::{Request, Response};
+use hyper::body::Incoming;
+use hyper::server::conn::{http1, http2};
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::Body;
+use super::response::refusal;
+use crate::model::Reason;
+use crate::upstream::Directory;
+use crate::upstream::http::Io;
+
+const BACKLOG: u32 = 4096;
+/// Connections past the limit are told so, up to this many at once, and for this long. Others are just closed.
+const MOST_TURNED_AWAY: usize = 1024;
+const TURN_AWAY_TIMEOUT: Duration = Duration::from_secs(2);
+const ACCEPT_RETRY: Duration = Duration::from_millis(50);
+/// How long a stopping gateway lets answers that are on their way be written.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub trait Handler: Send + Sync + 'static {
+    fn handle(self: Arc<Self>, request: Request<Incoming>) -> impl Future<Output = Response<Body>> + Send;
+}
+
+pub struct Listener {
+    tcp: TcpListener,
+    tls: Option<TlsAcceptor>,
+}
+
+/// What all of one listener's connections share.
+struct Shared<H> {
+    handler: Arc<H>,
+    directory: Arc<ArcSwap<Directory>>,
+    tls: Option<TlsAcceptor>,
+    stop: CancellationToken,
+}
+
+impl Listener {
+    pub fn bind(address: SocketAddr, tls: Option<Arc<rustls::ServerConfig>>) -> io::Result<Self> {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        Ok(Self { tcp: socket.listen(BACKLOG)?, tls: tls.map(TlsAcceptor::from) })
+    }
+
+    pub fn address(&self) -> io::Result<SocketAddr> {
+        self.tcp.local_addr()
+    }
+
+    /// Returns once `stop` is cancelled and the connections have closed.
+    pub async fn serve<H: Handler>(self, handler: Arc<H>, directory: Arc<ArcSwap<Directory>>, stop: CancellationToken) {
+        let shared = Arc::new(Shared { handler, directory, tls: self.tls, stop });
+        let (served, turned_away) = (TaskTracker::new(), TaskTracker::new());
+        while let Some(accepted) = shared.stop.run_until_cancelled(self.tcp.accept()).await {
+            match accepted {
+                Ok((tcp, _)) if served.len() < shared.directory.load().config.limits.max_connections => {
+                    served.spawn(shared.clone().connection(tcp));
+                }
+                Ok((tcp, _)) if turned_away.len() < MOST_TURNED_AWAY => {
+                    let (directory, tls, stop) = (shared.directory.clone(), shared.tls.clone(), shared.stop.clone());
+                    let full = Arc::new(Shared { handler: Arc::new(Full), directory, tls, stop });
+                    turned_away.spawn(timeout(TURN_AWAY_TIMEOUT, full.connection(tcp)));
+                }
+                Ok(_) => {}
+                Err(cause) => {
+                    tracing::warn!("cannot accept a connection: {cause}");
+                    sleep(ACCEPT_RETRY).await;
+                }
+            }
+        }
+        drop(self.tcp);
+        served.close();
+        let _ = timeout(CLOSE_TIMEOUT, served.wait()).await;
+    }
+}
+
+impl<H: Handler> Shared<H> {
+    async fn connection(self: Arc<Self>, tcp: TcpStream) {
+        let header_timeout = self.directory.load().config.limits.header_timeout.0;
+        let opening = Box::pin(self.stop.run_until_cancelled(timeout(header_timeout, self.open(tcp))));
+        match opening.await {
+            Some(Ok(Ok((io, true)))) => Box::pin(self.http2(io, header_timeout)).await,
+            Some(Ok(Ok((io, false)))) => self.http1(io, header_timeout).await,
+            _ => {}
+        }
+    }
+
+    /// The flag says whether the caller speaks HTTP/2.
+    async fn open(&self, tcp: TcpStream) -> io::Result<(Box<dyn Io>, bool)> {
+        tcp.set_nodelay(true)?;
+        if let Some(acceptor) = &self.tls {
+            let tls = acceptor.accept(tcp).await?;
+            let is_http2 = tls.get_ref().1.alpn_protocol() == Some(b"h2");
+            return Ok((Box::new(tls), is_http2));
+        }
+        let mut start = [0; 4];
+        tcp.peek(&mut start).await?;
+        Ok((Box::new(tcp), &start == b"PRI "))
+    }
+
+    async fn http1(&self, io: Box<dyn Io>, header_timeout: Duration) {
+        let service = service_fn(|request| self.handler.clone().handle(request).map(Ok::<_, Infallible>));
+        let connection = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(header_timeout)
+            .max_header_size(self.directory.load().config.limits.max_headers.0)
+            .serve_connection(TokioIo::new(io), service);
+        close_when(pin!(connection), self.stop.cancelled(), http1::Connection::graceful_shutdown).await;
+    }
+
+    async fn http2(&self, io: Box<dyn Io>, header_timeout: Duration) {
+        let was_used = AtomicBool::new(false);
+        let service = service_fn(|request| {
+            was_used.store(true, Ordering::Relaxed);
+            self.handler.clone().handle(request).map(Ok::<_, Infallible>)
+        });
+        let connection = http2::Builder::new(TokioExecutor::new())
+            .timer(TokioTimer::new())
+            .keep_alive_interval(header_timeout)
+            .max_concurrent_streams(1000)
+            .max_header_list_size(u32::try_from(self.directory.load().config.limits.max_headers.0).unwrap_or(u32::MAX))
+            .serve_connection(TokioIo::new(io), service);
+        // HTTP/2 has no timeout for headers. A connection with no new request is asked to close once its streams end.
+        let unused = async {
+            sleep(header_timeout).await;
+            while was_used.swap(false, Ordering::Relaxed) {
+                sleep(header_timeout).await;
+            }
+        };
+        close_when(pin!(connection), self.stop.run_until_cancelled(unused), http2::Connection::graceful_shutdown).await;
+    }
+}
+
+async fn close_when<C: Future>(mut connection: Pin<&mut C>, signal: impl Future, close: impl FnOnce(Pin<&mut C>)) {
+    tokio::select! {
+        biased;
+        _ = connection.as_mut() => return,
+        _ = signal => close(connection.as_mut()),
+    }
+    connection.await;
+}
+
+/// Answers the connections past the limit.
+struct Full;
+
+impl Handler for Full {
+    async fn handle(self: Arc<Self>, _: Request<Incoming>) -> Response<Body> {
+        let mut response =
+            refusal(Reason::Overloaded.because("the gateway has limits.max_connections open; retry shortly"));
+        response.headers_mut().insert(http::header::CONNECTION, http::HeaderValue::from_static("close"));
+        response
+    }
+}

@@ -1,0 +1,16 @@
+//! Listeners, authentication, and one thin adapter for each binding.
+
+mod cards;
+mod jsonrpc;
+mod listener;
+mod replying;
+mod request;
+mod response;
+mod router;
+mod tls;
+
+pub use listener::{Handler, Listener};
+pub use request::bearer_token;
+pub use response::{Body, plain};
+pub use router::Edge;
+pub use tls::server_config;

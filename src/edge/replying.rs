@@ -1,0 +1,154 @@
+//! Turns the broker's reply into an HTTP response, and keeps the caller listening while there is nothing to say.
+
+use std::convert::Infallible;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use http::header::CACHE_CONTROL;
+use http::{HeaderValue, Response};
+use http_body_util::{BodyExt, Either, Full};
+use hyper::body::Frame;
+use tokio::time::{Instant, Sleep, sleep, timeout};
+
+use super::Body;
+use super::response::with_type;
+use crate::broker::{Feed, News, Reply};
+use crate::protocol::{Encode, Error, Version, sse};
+
+/// Python clients give up after 5 silent seconds.
+const HEARTBEAT: Duration = Duration::from_secs(3);
+
+/// How a binding wraps results and errors.
+pub(super) trait Wire: Send + Unpin + 'static {
+    fn version(&self) -> Version;
+
+    fn streams(&self) -> bool;
+
+    fn media_type(&self) -> &'static str;
+
+    fn write_result(&self, out: &mut Vec<u8>, result: impl FnOnce(&mut Vec<u8>));
+
+    fn write_error(&self, error: &Error, out: &mut Vec<u8>);
+
+    /// The whole response for an error that has an HTTP status of its own.
+    fn failure(&self, error: &Error) -> Option<Response<Body>>;
+}
+
+enum Stage {
+    Asking(BoxFuture<'static, Result<Reply, Error>>),
+    Streaming { feed: Feed, history_length: Option<usize> },
+    Done,
+}
+
+struct Replying<W> {
+    wire: W,
+    stage: Stage,
+}
+
+/// The rest of a response whose head has been sent.
+struct Remainder<W> {
+    replying: Replying<W>,
+    first: Option<Bytes>,
+    silence: Pin<Box<Sleep>>,
+}
+
+pub(super) async fn respond(wire: impl Wire, reply: BoxFuture<'static, Result<Reply, Error>>) -> Response<Body> {
+    let mut replying = Replying { wire, stage: Stage::Asking(reply) };
+    let first = match timeout(HEARTBEAT, poll_fn(|cx| replying.poll_chunk(cx))).await {
+        Ok(Ok(chunk)) => chunk,
+        Ok(Err(error)) if let Some(response) = replying.wire.failure(&error) => return response,
+        Ok(Err(error)) => replying.error_chunk(&error),
+        Err(_) => replying.heartbeat(),
+    };
+    let streams = replying.wire.streams();
+    let media_type = if streams { sse::MEDIA_TYPE } else { replying.wire.media_type() };
+    let body = match replying.stage {
+        Stage::Done => Either::Left(Full::new(first)),
+        _ => Either::Right(
+            Remainder { replying, first: Some(first), silence: Box::pin(sleep(HEARTBEAT)) }.boxed_unsync(),
+        ),
+    };
+    let is_open = matches!(body, Either::Right(_));
+    let mut response = with_type(media_type, body);
+    if is_open {
+        response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        // Tells nginx not to hold back the events and the heartbeats.
+        response.headers_mut().insert("x-accel-buffering", HeaderValue::from_static("no"));
+    }
+    response
+}
+
+impl<W: Wire> Replying<W> {
+    /// An error is returned as such only if nothing came before it in the same chunk.
+    fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Result<Bytes, Error>> {
+        if let Stage::Asking(reply) = &mut self.stage {
+            let reply = ready!(reply.as_mut().poll(cx));
+            self.stage = Stage::Done;
+            match reply? {
+                Reply::Stream { feed, history_length } => self.stage = Stage::Streaming { feed, history_length },
+                Reply::Answer(answer) => {
+                    let mut out = Vec::with_capacity(256);
+                    self.wire.write_result(&mut out, |out| answer.encode(self.wire.version(), out));
+                    return Poll::Ready(Ok(out.into()));
+                }
+            }
+        }
+        let Stage::Streaming { feed, history_length } = &mut self.stage else { return Poll::Ready(Ok(Bytes::new())) };
+        let (News { events, end }, history_length) = (ready!(feed.poll_news(cx)), *history_length);
+        if end.is_some() {
+            self.stage = Stage::Done;
+        }
+        let mut out = Vec::with_capacity(events.iter().map(|event| event.size()).sum());
+        for (index, event) in events.iter().enumerate() {
+            let is_last = matches!(end, Some(Ok(()))) && index + 1 == events.len();
+            let write = |out: &mut Vec<u8>| event.encode_for(history_length, is_last, self.wire.version(), out);
+            sse::encode(&mut out, |out| self.wire.write_result(out, write));
+        }
+        match end {
+            Some(Err(error)) if events.is_empty() => return Poll::Ready(Err(error)),
+            Some(Err(error)) => out.extend_from_slice(&self.error_chunk(&error)),
+            _ => {}
+        }
+        Poll::Ready(Ok(out.into()))
+    }
+
+    fn error_chunk(&self, error: &Error) -> Bytes {
+        let mut out = Vec::new();
+        if self.wire.streams() {
+            sse::encode(&mut out, |out| self.wire.write_error(error, out));
+        } else {
+            self.wire.write_error(error, &mut out);
+        }
+        out.into()
+    }
+
+    fn heartbeat(&self) -> Bytes {
+        Bytes::from_static(if self.wire.streams() { sse::COMMENT } else { b" " })
+    }
+}
+
+impl<W: Wire> hyper::body::Body for Remainder<W> {
+    type Data = Bytes;
+    type Error = Infallible;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+        let Self { replying, first, silence } = &mut *self;
+        let chunk = match first.take() {
+            Some(chunk) => chunk,
+            None if matches!(replying.stage, Stage::Done) => return Poll::Ready(None),
+            None => match replying.poll_chunk(cx) {
+                Poll::Ready(chunk) => chunk.unwrap_or_else(|error| replying.error_chunk(&error)),
+                Poll::Pending => {
+                    ready!(silence.as_mut().poll(cx));
+                    replying.heartbeat()
+                }
+            },
+        };
+        silence.as_mut().reset(Instant::now() + HEARTBEAT);
+        Poll::Ready(Some(Ok(Frame::data(chunk))))
+    }
+}

@@ -1,0 +1,205 @@
+//! The wiring of a running gateway, which is also the library's entry point.
+
+use std::collections::HashMap;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use secrecy::ExposeSecret;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::TaskTracker;
+
+use crate::admin::Admin;
+use crate::broker::Broker;
+use crate::config::{Config, Kind, Location, Server, TokenSource};
+use crate::edge::{Edge, Listener, server_config};
+use crate::model::{NameError, Principal};
+use crate::store::{SqliteStore, Store};
+use crate::upstream::{Agent, Directory, Supplies};
+use crate::vault::{MasterKeys, Secrets, VaultError};
+
+/// In `data_dir` while the gateway runs, so that commands find it even on a port that the system chose.
+pub(crate) const ADMIN_ADDRESS_FILE: &str = "admin-address";
+
+/// Why a gateway could not start or do what it was asked. The text says what to change.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct GatewayError(String);
+
+pub struct GatewayBuilder {
+    config: Config,
+    agents: Vec<(String, Arc<dyn Agent>)>,
+}
+
+/// A gateway that is serving. Stop it with [`Gateway::shutdown`]; dropping it only closes its listeners.
+pub struct Gateway {
+    broker: Arc<Broker>,
+    edge: Arc<Edge>,
+    secrets: Arc<Secrets>,
+    supplies: Supplies,
+    /// As it was at start, which is what is in force.
+    server: Server,
+    url: String,
+    admin_address: SocketAddr,
+    stop: DropGuard,
+    services: TaskTracker,
+}
+
+impl GatewayBuilder {
+    /// Supplies the agent that the configuration lists under `name` with `url = "in-process"`.
+    pub fn agent(mut self, name: &str, agent: impl Agent) -> Self {
+        self.agents.push((name.into(), Arc::new(agent)));
+        self
+    }
+
+    /// Opens the store, picks up its open tasks, and listens.
+    pub async fn start(self) -> Result<Gateway, GatewayError> {
+        let (config, server) = (self.config.clone(), self.config.server);
+        let embedded = embedded(&config, self.agents)?;
+        let tls = server.tls.as_ref().map(server_config).transpose().map_err(GatewayError)?;
+        let store_failed =
+            |cause| GatewayError(format!("cannot open the store in {}: {cause}", server.data_dir.display()));
+        let store: Arc<dyn Store> = Arc::new(SqliteStore::open(&server.data_dir).await.map_err(store_failed)?);
+        let mut startup = store.startup().await.map_err(store_failed)?;
+        let master = match MasterKeys::find(&config.master_key_file)? {
+            Some(keys) => keys,
+            None if startup.secrets.is_empty() => MasterKeys::create(&config.master_key_file)?,
+            None => {
+                let missing = MasterKeys::missing(&config.master_key_file);
+                return Err(GatewayError(format!("{missing}; the store in {} needs it", server.data_dir.display())));
+            }
+        };
+        let secrets = Arc::new(Secrets::open(store.clone(), master, std::mem::take(&mut startup.secrets))?);
+        let supplies = Supplies::new(secrets.clone(), embedded);
+        warn_about(&config, &secrets);
+        let directory = Directory::new(config, &supplies, None).map_err(GatewayError)?;
+
+        let scheme = if tls.is_some() { "https" } else { "http" };
+        let (listener, address) = bind("listen", server.listen, tls)?;
+        let (admin_listener, admin_address) = bind("admin_listen", server.admin_listen, None)?;
+        if let Err(cause) =
+            std::fs::write(server.data_dir.join(ADMIN_ADDRESS_FILE), dialable(admin_address).to_string())
+        {
+            tracing::warn!("cannot note the admin address in data_dir: {cause}");
+        }
+        let broker = Broker::start(store, startup, &secrets, directory).await?;
+        let url = format!("{scheme}://{}", dialable(address));
+        let edge = Edge::new(broker.clone(), url.clone());
+        let admin = Admin::new(broker.clone(), secrets.clone(), url.clone());
+        let (stop, services) = (CancellationToken::new(), TaskTracker::new());
+        services.spawn(listener.serve(edge.clone(), broker.directory.clone(), stop.clone()));
+        services.spawn(admin_listener.serve(admin, broker.directory.clone(), stop.clone()));
+        services.spawn(stop.clone().run_until_cancelled_owned(broker.clone().keep_house()));
+        services.close();
+        Ok(Gateway { broker, edge, secrets, supplies, server, url, admin_address, stop: stop.drop_guard(), services })
+    }
+}
+
+impl Gateway {
+    pub fn builder(config: Config) -> GatewayBuilder {
+        GatewayBuilder { config, agents: Vec::new() }
+    }
+
+    /// Where it listens, with no final slash.
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    pub fn admin_address(&self) -> SocketAddr {
+        self.admin_address
+    }
+
+    /// An agent's address, as its card gives it.
+    pub fn agent_url(&self, agent: &str) -> Result<String, GatewayError> {
+        Ok(self.edge.url_of(&agent.parse()?))
+    }
+
+    /// Returns the key, which cannot be read again.
+    pub async fn create_key(&self, principal: &str, expires_in: Option<Duration>) -> Result<String, GatewayError> {
+        Ok(self.broker.keys.create(principal.parse()?, expires_in).await?.1.expose_secret().into())
+    }
+
+    pub async fn set_secret(&self, name: &str, value: &str) -> Result<(), GatewayError> {
+        Ok(self.secrets.set(name, &value.into()).await?)
+    }
+
+    /// Puts a new configuration in force, whole. On an error the old one stays.
+    pub fn reload(&self, config: Config) -> Result<(), GatewayError> {
+        let fixed = |server: &Server| (server.listen, server.admin_listen, server.data_dir.clone(), server.tls.clone());
+        if fixed(&config.server) != fixed(&self.server) {
+            tracing::warn!("listen, admin_listen, data_dir and tls change only at a restart");
+        }
+        warn_about(&config, &self.secrets);
+        let directory =
+            Directory::new(config, &self.supplies, Some(&self.broker.directory.load())).map_err(GatewayError)?;
+        self.broker.directory.store(Arc::new(directory));
+        Ok(())
+    }
+
+    /// Waits up to `limits.drain_timeout` for open runs, and leaves the rest in the store for the next start.
+    pub async fn shutdown(self) {
+        self.broker.drain().await;
+        drop(self.stop);
+        self.services.wait().await;
+        let _ = std::fs::remove_file(self.server.data_dir.join(ADMIN_ADDRESS_FILE));
+        self.broker.store.close().await;
+    }
+}
+
+fn embedded(
+    config: &Config,
+    agents: Vec<(String, Arc<dyn Agent>)>,
+) -> Result<HashMap<Principal, Arc<dyn Agent>>, GatewayError> {
+    let check = |(name, agent): (String, _)| {
+        let name: Principal = name.parse()?;
+        match config.agents.get(&name) {
+            Some(listed) if listed.location == Location::InProcess => Ok((name, agent)),
+            _ => Err(GatewayError(format!("the configuration needs [agents.\"{name}\"] with url = \"in-process\""))),
+        }
+    };
+    agents.into_iter().map(check).collect()
+}
+
+fn bind(
+    setting: &str,
+    address: SocketAddr,
+    tls: Option<Arc<rustls::ServerConfig>>,
+) -> Result<(Listener, SocketAddr), GatewayError> {
+    let bound = Listener::bind(address, tls).and_then(|listener| listener.address().map(|address| (listener, address)));
+    bound.map_err(|cause| {
+        GatewayError(format!("cannot listen on {address}: {cause}; free the port, or change {setting}"))
+    })
+}
+
+/// The address at which this machine reaches a listener.
+pub(crate) fn dialable(mut address: SocketAddr) -> SocketAddr {
+    if address.ip().is_unspecified() {
+        address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
+    }
+    address
+}
+
+fn warn_about(config: &Config, secrets: &Secrets) {
+    config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    for agent in config.agents.values() {
+        let Location::Remote(remote) = &agent.location else { continue };
+        let kind = if agent.kind == Kind::Peer { "peer" } else { "agent" };
+        if let Some(TokenSource::Secret(name)) = &remote.token
+            && secrets.get(name).is_none()
+        {
+            tracing::warn!("{kind} {} cannot be called until you run `legate secret set {name}`", agent.name);
+        }
+    }
+}
+
+impl From<VaultError> for GatewayError {
+    fn from(cause: VaultError) -> Self {
+        Self(cause.to_string())
+    }
+}
+
+impl From<NameError> for GatewayError {
+    fn from(cause: NameError) -> Self {
+        Self(cause.to_string())
+    }
+}

@@ -1,0 +1,45 @@
+//! A count of the bytes of content held in memory.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use super::{Reason, Refusal};
+
+#[derive(Clone, Default)]
+pub(crate) struct Budget(Arc<AtomicUsize>);
+
+/// A share of the budget, given back when it is dropped.
+pub(crate) struct Lease {
+    budget: Budget,
+    bytes: usize,
+}
+
+impl Budget {
+    pub fn lease(&self) -> Lease {
+        Lease { budget: self.clone(), bytes: 0 }
+    }
+}
+
+impl Lease {
+    /// Takes more, unless all leases together would then pass `limit`.
+    pub fn try_grow(&mut self, bytes: usize, limit: usize) -> Result<(), Refusal> {
+        if self.budget.0.fetch_add(bytes, Ordering::Relaxed).saturating_add(bytes) > limit {
+            self.budget.0.fetch_sub(bytes, Ordering::Relaxed);
+            return Err(Reason::Overloaded.because("the gateway holds limits.max_buffered of content; retry shortly"));
+        }
+        self.bytes += bytes;
+        Ok(())
+    }
+
+    /// Accounts for content that is already held, and so cannot be refused.
+    pub fn resize(&mut self, bytes: usize) {
+        self.budget.0.fetch_add(bytes.wrapping_sub(self.bytes), Ordering::Relaxed);
+        self.bytes = bytes;
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.resize(0);
+    }
+}

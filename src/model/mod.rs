@@ -1,0 +1,38 @@
+//! The words that every other module shares, as types.
+
+mod address;
+mod budget;
+mod id;
+mod money;
+mod principal;
+mod refusal;
+mod run;
+mod time;
+
+pub use address::is_public_address;
+pub(crate) use budget::{Budget, Lease};
+pub use id::Id;
+pub(crate) use id::IdSource;
+pub use money::Money;
+pub use principal::{NameError, Owner, Pattern, Principal};
+pub use refusal::{Reason, Refusal};
+pub use run::{RunOutcome, RunRecord};
+pub use time::Timestamp;
+
+/// Makes a type with `Display` and `FromStr` a string in JSON and TOML.
+macro_rules! serde_as_text {
+    ($type:ty) => {
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                compact_str::CompactString::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    };
+}
+pub(crate) use serde_as_text;

@@ -1,0 +1,66 @@
+//! Sends one lane's deliveries in order, and decides when to try a failed one again.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Outbox;
+use super::webhook::Failure;
+use crate::model::Timestamp;
+use crate::protocol::Text;
+use crate::store::{Change, DeliveryQuery, Result, Schedule};
+
+pub(super) const RETRY_PERIOD: Duration = Duration::from_hours(24);
+const FIRST_DELAY: Duration = Duration::from_secs(2);
+const LONGEST_DELAY: Duration = Duration::from_hours(2);
+/// How many are sent between two commits, and so how many a crash can make arrive twice.
+const BATCH: usize = 64;
+const STORE_RETRY: Duration = Duration::from_secs(1);
+
+pub(super) async fn send_all(outbox: Arc<Outbox>, lane: Text) {
+    loop {
+        match send_batch(&outbox, &lane).await {
+            Ok(0) if outbox.try_close(&lane) => return,
+            Ok(_) => {}
+            Err(_) => tokio::time::sleep(STORE_RETRY).await,
+        }
+    }
+}
+
+/// Returns how many deliveries were pending.
+async fn send_batch(outbox: &Outbox, lane: &Text) -> Result<usize> {
+    let pending = outbox.store.deliveries(DeliveryQuery::Pending { lane: lane.clone() }, BATCH).await?;
+    let (count, mut changes) = (pending.len(), Vec::new());
+    let wait = pending.first().and_then(|first| first.schedule.due).unwrap_or_default().since(Timestamp::now());
+    if !wait.is_zero() {
+        drop(pending);
+        tokio::time::sleep(wait).await;
+        return Ok(count);
+    }
+    for delivery in pending {
+        let Err(failure) = outbox.webhooks.send(&delivery).await else {
+            changes.push(Change::DeleteDelivery { id: delivery.id });
+            continue;
+        };
+        let schedule = after_failure(delivery.schedule, failure, Timestamp::now());
+        if schedule.due.is_none() {
+            tracing::warn!("gave up delivery {} of task {}; `legate push list` shows why", delivery.id, delivery.task);
+        }
+        changes.push(Change::RescheduleDelivery { id: delivery.id, schedule });
+        break;
+    }
+    if !changes.is_empty() {
+        outbox.store.commit(changes).await?;
+    }
+    Ok(count)
+}
+
+fn after_failure(schedule: Schedule, failure: Failure, now: Timestamp) -> Schedule {
+    let delay = FIRST_DELAY.saturating_mul(2_u32.saturating_pow(schedule.attempts)).min(LONGEST_DELAY);
+    let due = (now + delay.mul_f64(rand::random_range(0.5..=1.0))).min(schedule.give_up_at);
+    Schedule {
+        attempts: schedule.attempts.saturating_add(1),
+        due: (now < schedule.give_up_at && !failure.is_final).then_some(due),
+        last_error: Some(failure.cause),
+        ..schedule
+    }
+}

@@ -1,0 +1,133 @@
+//! One durable, retrying queue for all that is sent later.
+//!
+//! A delivery is committed together with the change that it reports. Each lane then has a task of its own, which
+//! sends its deliveries in order, so a receiver that is down holds up only its own lanes.
+
+mod lane;
+mod webhook;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio_util::task::AbortOnDropHandle;
+
+pub use webhook::{Destination, Webhooks};
+
+use crate::model::{Id, Timestamp};
+use crate::protocol::Text;
+use crate::store::{Change, Delivery, DeliveryQuery, Result, Schedule, Store};
+
+const PAGE: usize = 500;
+
+pub struct Outbox {
+    store: Arc<dyn Store>,
+    pub webhooks: Webhooks,
+    /// `None` once the gateway is stopping.
+    lanes: Mutex<Option<HashMap<Text, Lane>>>,
+}
+
+struct Lane {
+    _sender: AbortOnDropHandle<()>,
+    /// Something was committed since the sender last looked.
+    has_news: bool,
+}
+
+/// A delivery that has failed at least once, as the operator sees it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TroubledDelivery {
+    pub id: Id,
+    pub task: Id,
+    /// Only the origin, since a path or query may hold a secret.
+    pub receiver: String,
+    pub attempts: u32,
+    /// `None` once it has been given up.
+    pub next_attempt: Option<Timestamp>,
+    pub error: String,
+}
+
+impl Outbox {
+    pub fn new(store: Arc<dyn Store>, webhooks: Webhooks) -> Arc<Self> {
+        Arc::new(Self { store, webhooks, lanes: Mutex::new(Some(HashMap::new())) })
+    }
+
+    /// The schedule of a delivery that has not been tried.
+    pub fn first_schedule(now: Timestamp) -> Schedule {
+        Schedule { attempts: 0, due: Some(now), give_up_at: now + lane::RETRY_PERIOD, last_error: None }
+    }
+
+    /// To be called after deliveries in `lane` were committed.
+    pub fn wake(self: &Arc<Self>, lane: &Text) {
+        if let Some(lanes) = &mut *self.lanes.lock() {
+            lanes.entry(lane.clone()).or_insert_with(|| self.start(lane)).has_news = true;
+        }
+    }
+
+    /// Makes the chosen lanes forget what they have read, after their deliveries were deleted or rescheduled.
+    pub fn restart(self: &Arc<Self>, is_chosen: impl Fn(&str) -> bool) {
+        let mut lanes = self.lanes.lock();
+        for (name, lane) in lanes.iter_mut().flatten().filter(|(name, _)| is_chosen(name)) {
+            *lane = self.start(name);
+        }
+    }
+
+    /// What is not delivered yet stays in the store for the next start.
+    pub fn stop(&self) {
+        *self.lanes.lock() = None;
+    }
+
+    pub async fn troubled(&self, limit: usize) -> Result<Vec<TroubledDelivery>> {
+        let deliveries = self.store.deliveries(DeliveryQuery::Troubled { after: None }, limit).await?;
+        let describe = |Delivery { id, task, lane, destination, schedule, .. }| TroubledDelivery {
+            id,
+            task,
+            receiver: self.webhooks.open(&lane, &destination).map(|to| to.origin()).unwrap_or_default(),
+            attempts: schedule.attempts,
+            next_attempt: schedule.due,
+            error: schedule.last_error.unwrap_or_default(),
+        };
+        Ok(deliveries.into_iter().map(describe).collect())
+    }
+
+    /// Tries one troubled delivery again now, or all of them, for another day. Returns how many there were.
+    pub async fn retry(self: &Arc<Self>, only: Option<Id>) -> Result<usize> {
+        let (mut after, mut count) = (None, 0);
+        loop {
+            let mut page = self.store.deliveries(DeliveryQuery::Troubled { after }, PAGE).await?;
+            let Some(last) = page.last() else { return Ok(count) };
+            after = Some(last.id);
+            page.retain(|delivery| only.is_none_or(|id| id == delivery.id));
+            count += page.len();
+            let again = |delivery: &Delivery| {
+                let Schedule { due, give_up_at, .. } = Self::first_schedule(Timestamp::now());
+                Change::RescheduleDelivery {
+                    id: delivery.id,
+                    schedule: Schedule { due, give_up_at, ..delivery.schedule.clone() },
+                }
+            };
+            self.store.commit(page.iter().map(again).collect()).await?;
+            self.restart(|lane| page.iter().any(|delivery| delivery.lane == lane));
+            page.iter().for_each(|delivery| self.wake(&delivery.lane));
+        }
+    }
+
+    fn start(self: &Arc<Self>, lane: &Text) -> Lane {
+        Lane {
+            _sender: AbortOnDropHandle::new(tokio::spawn(lane::send_all(self.clone(), lane.clone()))),
+            has_news: false,
+        }
+    }
+
+    /// Ends a lane that was found empty, unless something was committed meanwhile.
+    fn try_close(&self, name: &Text) -> bool {
+        let mut lanes = self.lanes.lock();
+        let Some(lanes) = lanes.as_mut() else { return true };
+        let has_news = lanes.get_mut(name).is_some_and(|lane| std::mem::take(&mut lane.has_news));
+        if !has_news {
+            lanes.remove(name);
+        }
+        !has_news
+    }
+}

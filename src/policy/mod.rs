@@ -1,0 +1,7 @@
+//! The rules, as pure functions: who may call whom, and where a call stands in its chain.
+
+mod access;
+mod chain;
+
+pub use access::{Claim, as_told_to_caller, authorize, may_read_card, verdicts};
+pub use chain::{Ask, Position, place, unlinked_depth};

@@ -1,0 +1,166 @@
+//! The JSON-RPC envelope, toward callers and toward agents.
+
+use serde_json::value::RawValue;
+
+use super::json::{self, Name, Present, wire_object};
+use super::{Code, Error, Event, Fields, Operation, ProtocolError, Request, Version};
+
+/// Each operation's method in 1.0 and in 0.3. 0.3 has no JSON-RPC method to list tasks, but its SDKs use this name.
+const METHODS: [(Operation, &str, &str); 11] = [
+    (Operation::SendMessage, "SendMessage", "message/send"),
+    (Operation::SendStreamingMessage, "SendStreamingMessage", "message/stream"),
+    (Operation::GetTask, "GetTask", "tasks/get"),
+    (Operation::ListTasks, "ListTasks", "tasks/list"),
+    (Operation::CancelTask, "CancelTask", "tasks/cancel"),
+    (Operation::SubscribeToTask, "SubscribeToTask", "tasks/resubscribe"),
+    (Operation::CreatePushConfig, "CreateTaskPushNotificationConfig", "tasks/pushNotificationConfig/set"),
+    (Operation::GetPushConfig, "GetTaskPushNotificationConfig", "tasks/pushNotificationConfig/get"),
+    (Operation::ListPushConfigs, "ListTaskPushNotificationConfigs", "tasks/pushNotificationConfig/list"),
+    (Operation::DeletePushConfig, "DeleteTaskPushNotificationConfig", "tasks/pushNotificationConfig/delete"),
+    (Operation::GetExtendedAgentCard, "GetExtendedAgentCard", "agent/getAuthenticatedExtendedCard"),
+];
+
+/// An id is repeated in every event of a stream.
+const LONGEST_ID: usize = 1024;
+
+/// What an answer must have in common with its request.
+#[derive(Clone, Debug)]
+pub struct Envelope {
+    /// The request's id, as the JSON text that arrived.
+    id: super::Text,
+    pub version: Version,
+    pub streams: bool,
+}
+
+wire_object! {
+    struct WireCall<'a>("one JSON-RPC request object") {
+        jsonrpc: Option<&'a RawValue> = "jsonrpc",
+        id: Present<'a> = "id",
+        method: Option<&'a RawValue> = "method",
+        params: Option<&'a RawValue> = "params",
+    }
+}
+
+#[derive(serde::Deserialize)]
+struct WireAnswer {
+    result: Option<Event>,
+    error: Option<WireError>,
+}
+
+#[derive(serde::Deserialize)]
+struct WireError {
+    code: i64,
+    message: Option<String>,
+    data: Option<Box<RawValue>>,
+}
+
+/// Reads a caller's request. The method's name decides the version, since clients often leave out or mistake
+/// the `A2A-Version` that they send; `stated_version` only has to be one that the gateway knows.
+pub fn decode_call(
+    body: &[u8],
+    stated_version: Option<&str>,
+    max_depth: usize,
+) -> (Envelope, Result<Request, ProtocolError>) {
+    let mut envelope = Envelope::unknown();
+    let request = read_call(body, stated_version, max_depth, &mut envelope);
+    (envelope, request)
+}
+
+fn read_call(
+    body: &[u8],
+    stated_version: Option<&str>,
+    max_depth: usize,
+    envelope: &mut Envelope,
+) -> Result<Request, ProtocolError> {
+    let invalid = |cause: &str| Code::InvalidRequest.error(format!("Invalid request: {cause}"));
+    let text =
+        simdutf8::basic::from_utf8(body).map_err(|_| Code::Parse.error("Invalid JSON: the body is not UTF-8"))?;
+    let call: WireCall = serde_json::from_str(text).map_err(|_| match serde_json::from_str::<&RawValue>(text) {
+        Ok(_) => invalid("the body must be one JSON-RPC request object; batches are not supported"),
+        Err(cause) => Code::Parse.error(format!("Invalid JSON: {cause}")),
+    })?;
+    let id = call.id.0.map_or("null", RawValue::get);
+    if id.starts_with(['{', '[', 't', 'f']) || id.len() > LONGEST_ID {
+        return Err(invalid("id must be a number, or a string of at most 1024 bytes"));
+    }
+    envelope.id = id.into();
+    if call.jsonrpc.map(RawValue::get) != Some("\"2.0\"") {
+        return Err(invalid("jsonrpc must be \"2.0\""));
+    }
+    let method = call.method.and_then(|method| serde_json::from_str(method.get()).ok());
+    let Name(method) = method.ok_or_else(|| invalid("method must be a string"))?;
+    let found = METHODS.iter().find(|(_, v1_0, v0_3)| method == *v1_0 || method == *v0_3);
+    envelope.streams = found.is_some_and(|(operation, ..)| operation.streams());
+    stated_version.filter(|version| !version.is_empty()).map(Version::parse).transpose()?;
+    let (operation, v1_0, _) = found.ok_or_else(|| {
+        Code::MethodNotFound.error(format!("Method not found: {:?}", method.chars().take(100).collect::<String>()))
+    })?;
+    envelope.version = if method == *v1_0 { Version::V1_0 } else { Version::V0_3 };
+    if json::is_nested_deeper(body, max_depth) {
+        return Err(invalid(&format!("it nests deeper than limits.max_json_depth, {max_depth}")));
+    }
+    Request::decode(*operation, envelope.version, call.params.map_or("{}", RawValue::get))
+}
+
+impl Envelope {
+    /// For a request whose body was not read.
+    pub fn unknown() -> Self {
+        Self { id: "null".into(), version: Version::V1_0, streams: false }
+    }
+
+    pub fn encode_result(&self, out: &mut Vec<u8>, result: impl FnOnce(&mut Vec<u8>)) {
+        self.encode("result", out, result);
+    }
+
+    pub fn encode_error(&self, error: &Error, out: &mut Vec<u8>) {
+        self.encode("error", out, |out| {
+            json::object(out, |out| {
+                out.put("code", &error.code());
+                out.put("message", &error.to_string());
+                error.encode_details(out.member("data"));
+            });
+        });
+    }
+
+    fn encode(&self, member: &'static str, out: &mut Vec<u8>, content: impl FnOnce(&mut Vec<u8>)) {
+        json::object(out, |out| {
+            out.member("jsonrpc").extend_from_slice(b"\"2.0\"");
+            out.member("id").extend_from_slice(self.id.as_bytes());
+            content(out.member(member));
+        });
+    }
+}
+
+/// Writes a request to an agent.
+pub fn encode_call(operation: Operation, version: Version, params: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
+    let (_, v1_0, v0_3) = METHODS[operation as usize];
+    let mut out = Vec::with_capacity(256);
+    json::object(&mut out, |out| {
+        out.put("jsonrpc", "2.0");
+        out.put("id", &1);
+        out.put("method", version.pick(v1_0, v0_3));
+        params(out.member("params"));
+    });
+    out
+}
+
+/// Writes the parameters of an operation that names one task.
+pub fn encode_task_params(id: &str, tenant: Option<&str>, extra: &Fields, out: &mut Vec<u8>) {
+    json::object(out, |out| {
+        out.put_some("tenant", tenant);
+        out.put("id", id);
+        out.fields(extra);
+    });
+}
+
+/// Reads an agent's answer, or one event of its stream. The outer error says why it is neither result nor error.
+pub fn decode_answer(json: &[u8]) -> Result<Result<Event, ProtocolError>, String> {
+    let text = simdutf8::basic::from_utf8(json).map_err(|_| "it is not UTF-8")?;
+    match serde_json::from_str(text).map_err(|cause| cause.to_string().chars().take(300).collect::<String>())? {
+        WireAnswer { error: Some(WireError { code, message, data }), .. } => {
+            Ok(Err(ProtocolError { code, message: message.unwrap_or_default(), data }))
+        }
+        WireAnswer { result: Some(event), .. } => Ok(Ok(event)),
+        _ => Err("it has neither a result nor an error".into()),
+    }
+}

@@ -1,0 +1,31 @@
+//! The A2A types and their codecs. There is no I/O here.
+//!
+//! One model serves every version. Reading is generous: it takes the shapes of 1.0 and of 0.3 wherever either
+//! may stand. Writing is exact, in the [`Version`] asked for. Content is carried as JSON text and never rebuilt,
+//! so unknown fields and large numbers survive.
+
+mod card;
+mod error;
+mod event;
+mod json;
+pub mod jsonrpc;
+mod message;
+mod parts;
+mod progress;
+mod push;
+mod request;
+pub mod sse;
+mod task;
+mod version;
+
+pub use card::{AgentCard, CardError, Interface, Presentation};
+pub use error::{Code, Error, ProtocolError};
+pub use event::{ArtifactUpdate, Event, StatusUpdate};
+pub use json::{Encode, Fields, Text, is_nested_deeper};
+pub(crate) use message::random_id;
+pub use message::{Message, Role};
+pub use parts::Parts;
+pub use push::{PushAuthentication, PushConfig};
+pub use request::{Answer, ListQuery, Operation, Request, SendRequest, TaskPage, TaskView};
+pub use task::{Artifact, Status, Task, TaskState};
+pub use version::Version;

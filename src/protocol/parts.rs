@@ -1,0 +1,234 @@
+//! The content of a message or an artifact.
+
+use std::fmt;
+
+use serde::de::{Deserialize, Deserializer, SeqAccess, Visitor};
+use serde_json::value::RawValue;
+
+use super::json::{self, Name, Present, wire_object};
+use super::{Encode, Fields, Version};
+
+/// 0.3 allows only objects as data. The official SDKs wrap other values as `{"value": …}` under this mark.
+const WRAPPED_DATA_MARK: &str = "data_part_compat";
+
+/// A list of parts, held as their A2A 1.0 JSON so that to append or to send them is one copy.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Parts {
+    /// The parts, with commas between them and no brackets around them.
+    json: Vec<u8>,
+    /// What a caller is told about the first part that breaks the specification. An agent's parts pass as they are.
+    flaw: Option<&'static str>,
+}
+
+wire_object! {
+    struct WirePart<'a>("a part") {
+        kind: Option<Name<'a>> = "kind",
+        text: Option<&'a RawValue> = "text",
+        raw: Option<&'a RawValue> = "raw",
+        url: Option<&'a RawValue> = "url",
+        data: Present<'a> = "data",
+        file: Option<WireFile<'a>> = "file",
+        filename: Option<&'a RawValue> = "filename",
+        media_type: Option<&'a RawValue> = "mediaType" | "media_type",
+        metadata: Option<&'a RawValue> = "metadata",
+    }
+}
+
+wire_object! {
+    struct WireFile<'a>("a file") {
+        bytes: Option<&'a RawValue> = "bytes",
+        uri: Option<&'a RawValue> = "uri",
+        name: Option<&'a RawValue> = "name",
+        mime_type: Option<&'a RawValue> = "mimeType" | "mime_type",
+    }
+}
+
+impl Parts {
+    /// One text part.
+    pub fn text(text: &str) -> Self {
+        let mut json = Vec::with_capacity(text.len() + 16);
+        json::object(&mut json, |part| part.put("text", text));
+        Self { json, flaw: None }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.json.is_empty()
+    }
+
+    pub fn append(&mut self, more: &Self) {
+        if !self.is_empty() && !more.is_empty() {
+            self.json.push(b',');
+        }
+        self.json.extend_from_slice(&more.json);
+    }
+
+    /// The text parts, joined.
+    pub fn to_text(&self) -> String {
+        let mut text = String::new();
+        self.for_each(|part| text.extend(part.text.and_then(|raw| serde_json::from_str::<String>(raw.get()).ok())));
+        text
+    }
+
+    /// For a person to read: text as it is, data as JSON, and a line for each file.
+    pub fn describe(&self) -> String {
+        let mut lines = String::new();
+        let string = |raw: Option<&RawValue>| raw.and_then(|raw| serde_json::from_str::<String>(raw.get()).ok());
+        self.for_each(|part| match (string(part.text), part.data.0) {
+            (Some(text), _) => lines += &text,
+            (None, Some(data)) => lines.extend([data.get(), "\n"]),
+            (None, None) => {
+                let name = string(part.url).or(string(part.filename)).or(string(part.media_type));
+                lines += &format!("[file {}]\n", name.as_deref().unwrap_or("with no name"));
+            }
+        });
+        lines
+    }
+
+    pub(super) fn flaw(&self) -> Option<&'static str> {
+        if self.is_empty() { Some("at least one part is required") } else { self.flaw }
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.json.len()
+    }
+
+    /// The parts that follow `earlier`, if these begin with them.
+    pub(super) fn after(&self, earlier: &Self) -> Option<Self> {
+        let rest = self.json.strip_prefix(earlier.json.as_slice())?;
+        Some(Self { json: rest.strip_prefix(b",").unwrap_or(rest).to_vec(), flaw: None })
+    }
+
+    fn for_each(&self, mut visit: impl FnMut(WirePart<'_>)) {
+        let mut rest = self.json.as_slice();
+        loop {
+            let mut parts = serde_json::Deserializer::from_slice(rest).into_iter();
+            let Some(Ok(part)) = parts.next() else { return };
+            visit(part);
+            rest = rest.get(parts.byte_offset() + 1..).unwrap_or_default();
+        }
+    }
+
+    fn push(&mut self, mut part: WirePart<'_>) {
+        let file = part.file.take().unwrap_or_default();
+        let strings = [("text", part.text), ("raw", part.raw.or(file.bytes)), ("url", part.url.or(file.uri))];
+        let contents = strings.iter().filter_map(|(name, content)| Some((*name, (*content)?)));
+        let data = part.data.0.filter(|data| data.get() != "null" || contents.clone().next().is_none());
+        if contents.clone().count() + usize::from(data.is_some()) != 1 {
+            self.flaw
+                .get_or_insert("each part needs exactly one of text, raw, url and data (in 0.3: text, file, data)");
+        } else if contents.clone().any(|(_, content)| !content.get().starts_with('"')) {
+            self.flaw.get_or_insert("a part's text, bytes or URL must be a string");
+        }
+        let unwrapped = part.kind.as_ref().and(data).zip(part.metadata).and_then(unwrap_data);
+
+        if !self.json.is_empty() {
+            self.json.push(b',');
+        }
+        self.json.reserve(contents.clone().map(|(_, content)| content.get().len() + 16).sum());
+        json::object(&mut self.json, |out| {
+            contents.for_each(|(name, content)| out.put(name, content));
+            if let Some((data, metadata)) = &unwrapped {
+                out.put("data", data);
+                out.nested("metadata", metadata);
+            } else {
+                out.put_some("data", data);
+                out.put_some("metadata", part.metadata);
+            }
+            out.put_some("filename", part.filename.or(file.name));
+            out.put_some("mediaType", part.media_type.or(file.mime_type));
+            out.nested("file", &file.extra);
+            out.fields(&part.extra);
+        });
+    }
+}
+
+fn unwrap_data((data, metadata): (&RawValue, &RawValue)) -> Option<(Box<RawValue>, Fields)> {
+    let mut metadata: Fields = serde_json::from_str(metadata.get()).ok()?;
+    metadata.remove(WRAPPED_DATA_MARK).filter(|mark| mark.get() == "true")?;
+    Some((serde_json::from_str::<Fields>(data.get()).ok()?.remove("value")?, metadata))
+}
+
+fn encode_v0_3(part: WirePart<'_>, out: &mut Vec<u8>) {
+    json::object(out, |out| {
+        let mut metadata: Fields =
+            part.metadata.and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default();
+        let file_extra = part.file.map(|file| file.extra).unwrap_or_default();
+        if part.raw.is_some() || part.url.is_some() {
+            out.put("kind", "file");
+            json::object(out.member("file"), |file| {
+                file.put_some("bytes", part.raw);
+                file.put_some("uri", part.url);
+                file.put_some("name", part.filename);
+                file.put_some("mimeType", part.media_type);
+                file.fields(&file_extra);
+            });
+        } else {
+            out.put("kind", if part.data.0.is_some() { "data" } else { "text" });
+            match (part.data.0, part.text) {
+                (Some(data), _) if data.get().starts_with('{') => out.put("data", data),
+                (Some(data), _) => {
+                    json::object(out.member("data"), |wrapper| wrapper.put("value", data));
+                    metadata.insert(WRAPPED_DATA_MARK, RawValue::TRUE);
+                }
+                (None, Some(text)) => out.put("text", text),
+                (None, None) => out.put("text", ""),
+            }
+            out.put_some("filename", part.filename);
+            out.put_some("mediaType", part.media_type);
+        }
+        out.nested("metadata", &metadata);
+        out.fields(&part.extra);
+    });
+}
+
+impl Encode for Parts {
+    fn encode(&self, version: Version, out: &mut Vec<u8>) {
+        out.push(b'[');
+        match version {
+            Version::V1_0 => out.extend_from_slice(&self.json),
+            Version::V0_3 => self.for_each(|part| {
+                if out.last() != Some(&b'[') {
+                    out.push(b',');
+                }
+                encode_v0_3(part, out);
+            }),
+        }
+        out.push(b']');
+    }
+}
+
+impl From<&str> for Parts {
+    fn from(text: &str) -> Self {
+        Self::text(text)
+    }
+}
+
+impl From<String> for Parts {
+    fn from(text: String) -> Self {
+        Self::text(&text)
+    }
+}
+
+impl<'de> Deserialize<'de> for Parts {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct List;
+
+        impl<'de> Visitor<'de> for List {
+            type Value = Parts;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a list of parts")
+            }
+
+            fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Parts, A::Error> {
+                let mut parts = Parts::default();
+                while let Some(part) = list.next_element()? {
+                    parts.push(part);
+                }
+                Ok(parts)
+            }
+        }
+
+        deserializer.deserialize_seq(List)
+    }
+}

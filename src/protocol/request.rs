@@ -1,0 +1,325 @@
+//! The operations of A2A: what each is asked with, and what it answers.
+
+use std::sync::Arc;
+
+use serde::de::{Deserialize, Deserializer, Error as _, IgnoredAny};
+use serde_json::value::RawValue;
+
+use super::json::{self, non_empty, wire_object};
+use super::message::WireMessage;
+use super::push::WirePushConfig;
+use super::{Code, Encode, Event, Fields, Message, ProtocolError, PushConfig, Task, TaskState, Text, Version};
+use crate::model::Timestamp;
+
+const DEFAULT_PAGE_SIZE: usize = 50;
+const LARGEST_PAGE_SIZE: usize = 100;
+/// Ids are indexed and repeated in every event, so they are not a place for content.
+const LONGEST_ID: usize = 1024;
+const MOST_REFERENCES: usize = 100;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operation {
+    SendMessage,
+    SendStreamingMessage,
+    GetTask,
+    ListTasks,
+    CancelTask,
+    SubscribeToTask,
+    CreatePushConfig,
+    GetPushConfig,
+    ListPushConfigs,
+    DeletePushConfig,
+    GetExtendedAgentCard,
+}
+
+pub enum Request {
+    Send(Box<SendRequest>),
+    Stream(Box<SendRequest>),
+    GetTask {
+        id: Text,
+        history_length: Option<usize>,
+    },
+    ListTasks(ListQuery),
+    CancelTask {
+        id: Text,
+        extra: Fields,
+    },
+    /// 0.3 ends a subscription when the task asks for input, and 1.0 only when it ends.
+    Subscribe {
+        id: Text,
+        through_interruptions: bool,
+    },
+    CreatePushConfig(Box<PushConfig>),
+    /// 0.3 lets a caller leave out which one.
+    GetPushConfig {
+        task_id: Text,
+        id: Option<Text>,
+    },
+    ListPushConfigs {
+        task_id: Text,
+    },
+    DeletePushConfig {
+        task_id: Text,
+        id: Text,
+    },
+    GetExtendedAgentCard,
+}
+
+pub struct SendRequest {
+    pub message: Message,
+    pub return_immediately: bool,
+    pub history_length: Option<usize>,
+    pub push_config: Option<PushConfig>,
+    /// The rest of the configuration, such as `acceptedOutputModes`.
+    pub configuration: Fields,
+    /// The rest of the request, such as `metadata`.
+    pub extra: Fields,
+}
+
+pub struct ListQuery {
+    pub context_id: Option<Text>,
+    pub state: Option<TaskState>,
+    pub updated_since: Option<Timestamp>,
+    pub page_size: usize,
+    pub page_token: Option<Text>,
+    pub history_length: Option<usize>,
+    pub include_artifacts: bool,
+}
+
+/// The result of an operation that does not stream.
+pub enum Answer {
+    /// The task or message that a message led to.
+    Sent {
+        event: Event,
+        history_length: Option<usize>,
+    },
+    Task(TaskView),
+    Tasks(TaskPage),
+    PushConfig(Box<PushConfig>),
+    PushConfigs(Vec<PushConfig>),
+    Deleted,
+}
+
+pub struct TaskView {
+    pub task: Arc<Task>,
+    pub history_length: Option<usize>,
+}
+
+pub struct TaskPage {
+    pub tasks: Vec<TaskView>,
+    pub include_artifacts: bool,
+    pub next_page_token: String,
+    pub page_size: usize,
+    pub total_size: u64,
+}
+
+/// A number that is not negative. Protobuf's JSON allows it in quotes.
+struct Count(usize);
+
+impl<'de> Deserialize<'de> for Count {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = <&RawValue>::deserialize(deserializer)?.get().trim_matches('"');
+        let whole = text.strip_suffix(".0").unwrap_or(text);
+        whole.parse().map(Self).map_err(|_| D::Error::custom("expected a whole number that is not negative"))
+    }
+}
+
+wire_object! {
+    struct WireSend("an object") {
+        _tenant: IgnoredAny = "tenant",
+        message: Option<WireMessage> = "message",
+        configuration: Option<WireConfiguration> = "configuration",
+    }
+}
+
+wire_object! {
+    struct WireConfiguration("an object") {
+        return_immediately: Option<bool> = "returnImmediately" | "return_immediately",
+        blocking: Option<bool> = "blocking",
+        history_length: Option<Count> = "historyLength" | "history_length",
+        push_config: Option<WirePushConfig> = "taskPushNotificationConfig" | "task_push_notification_config"
+            | "pushNotificationConfig" | "push_notification_config",
+    }
+}
+
+wire_object! {
+    struct WireQuery("an object") {
+        _tenant: IgnoredAny = "tenant",
+        id: Option<Text> = "id",
+        task_id: Option<Text> = "taskId" | "task_id",
+        config_id: Option<Text> = "pushNotificationConfigId" | "push_notification_config_id",
+        history_length: Option<Count> = "historyLength" | "history_length",
+        context_id: Option<Text> = "contextId" | "context_id",
+        status: Option<TaskState> = "status",
+        updated_since: Option<Timestamp> = "statusTimestampAfter" | "status_timestamp_after",
+        page_size: Option<Count> = "pageSize" | "page_size",
+        page_token: Option<Text> = "pageToken" | "page_token",
+        include_artifacts: Option<bool> = "includeArtifacts" | "include_artifacts",
+    }
+}
+
+impl Operation {
+    pub fn streams(self) -> bool {
+        matches!(self, Self::SendStreamingMessage | Self::SubscribeToTask)
+    }
+}
+
+impl Request {
+    /// Reads an operation's parameters from their JSON.
+    pub fn decode(operation: Operation, version: Version, params: &str) -> Result<Self, ProtocolError> {
+        Self::read(operation, version, params)
+            .map_err(|cause| Code::InvalidParams.error(format!("Invalid params: {cause}")))
+    }
+
+    fn read(operation: Operation, version: Version, params: &str) -> Result<Self, String> {
+        let query = || parse::<WireQuery>(params);
+        Ok(match operation {
+            Operation::SendMessage => Self::Send(parse::<WireSend>(params)?.checked(version)?),
+            Operation::SendStreamingMessage => Self::Stream(parse::<WireSend>(params)?.checked(version)?),
+            Operation::GetTask => {
+                let query = query()?;
+                Self::GetTask {
+                    id: required(query.id, "id")?,
+                    history_length: query.history_length.map(|count| count.0),
+                }
+            }
+            Operation::ListTasks => Self::ListTasks(query()?.into_list()?),
+            Operation::CancelTask => {
+                let query = query()?;
+                Self::CancelTask { id: required(query.id, "id")?, extra: query.extra }
+            }
+            Operation::SubscribeToTask => {
+                Self::Subscribe { id: required(query()?.id, "id")?, through_interruptions: version == Version::V1_0 }
+            }
+            Operation::CreatePushConfig => {
+                let config = parse::<WirePushConfig>(params)?.checked(version)?;
+                required(Some(config.task_id.clone()), "taskId")?;
+                Self::CreatePushConfig(Box::new(config))
+            }
+            Operation::GetPushConfig => {
+                let (task_id, id) = query()?.into_config_ids(version)?;
+                Self::GetPushConfig { task_id, id }
+            }
+            Operation::ListPushConfigs => Self::ListPushConfigs { task_id: query()?.into_config_ids(version)?.0 },
+            Operation::DeletePushConfig => {
+                let (task_id, id) = query()?.into_config_ids(version)?;
+                Self::DeletePushConfig { task_id, id: required(id, version.pick("id", "pushNotificationConfigId"))? }
+            }
+            Operation::GetExtendedAgentCard => Self::GetExtendedAgentCard,
+        })
+    }
+}
+
+fn parse<'a, T: Deserialize<'a>>(params: &'a str) -> Result<T, String> {
+    serde_json::from_str(params).map_err(|error| {
+        // The position counts from the start of the parameters, which would only mislead.
+        let text = error.to_string();
+        text.rsplit_once(" at line ").map_or(text.as_str(), |(cause, _)| cause).chars().take(400).collect()
+    })
+}
+
+fn required(id: Option<Text>, name: &str) -> Result<Text, String> {
+    non_empty(id).ok_or_else(|| format!("{name} is required"))
+}
+
+impl WireSend {
+    fn checked(self, version: Version) -> Result<Box<SendRequest>, String> {
+        let message = self.message.ok_or("message is required")?.checked()?;
+        if message.message_id.len().max(message.context_id.as_ref().map_or(0, Text::len)) > LONGEST_ID {
+            return Err(format!("message.messageId and message.contextId may have at most {LONGEST_ID} bytes"));
+        }
+        if message.reference_task_ids.len() > MOST_REFERENCES {
+            return Err(format!("message.referenceTaskIds may name at most {MOST_REFERENCES} tasks"));
+        }
+        let configuration = self.configuration.unwrap_or_default();
+        Ok(Box::new(SendRequest {
+            message,
+            return_immediately: configuration.return_immediately.unwrap_or(configuration.blocking == Some(false)),
+            history_length: configuration.history_length.map(|count| count.0),
+            push_config: configuration.push_config.map(|config| config.checked(version)).transpose()?,
+            configuration: configuration.extra,
+            extra: self.extra,
+        }))
+    }
+}
+
+impl WireQuery {
+    fn into_list(self) -> Result<ListQuery, String> {
+        let page_size = self.page_size.map_or(DEFAULT_PAGE_SIZE, |count| count.0);
+        if !(1..=LARGEST_PAGE_SIZE).contains(&page_size) {
+            return Err(format!("pageSize must be from 1 to {LARGEST_PAGE_SIZE}"));
+        }
+        Ok(ListQuery {
+            context_id: non_empty(self.context_id),
+            state: self.status.filter(|state| *state != TaskState::Unknown),
+            updated_since: self.updated_since,
+            page_size,
+            page_token: non_empty(self.page_token),
+            history_length: self.history_length.map(|count| count.0),
+            include_artifacts: self.include_artifacts == Some(true),
+        })
+    }
+
+    fn into_config_ids(self, version: Version) -> Result<(Text, Option<Text>), String> {
+        match version {
+            Version::V1_0 => Ok((required(self.task_id, "taskId")?, non_empty(self.id))),
+            Version::V0_3 => Ok((required(self.id, "id")?, non_empty(self.config_id))),
+        }
+    }
+}
+
+impl SendRequest {
+    /// A blocking request with no options.
+    pub fn new(message: Message) -> Self {
+        let (configuration, extra) = Default::default();
+        Self { message, return_immediately: false, history_length: None, push_config: None, configuration, extra }
+    }
+
+    /// The parameters for an agent. History and push are the gateway's own work, so it asks for neither.
+    pub(crate) fn encode_params(
+        &self,
+        return_immediately: bool,
+        tenant: Option<&str>,
+        version: Version,
+        out: &mut Vec<u8>,
+    ) {
+        json::object(out, |out| {
+            out.put_some("tenant", tenant);
+            self.message.encode(version, out.member("message"));
+            if return_immediately || version == Version::V0_3 || !self.configuration.is_empty() {
+                json::object(out.member("configuration"), |out| {
+                    out.put_some("returnImmediately", version.pick(return_immediately.then_some(true), None));
+                    out.put_some("blocking", version.pick(None, Some(!return_immediately)));
+                    out.fields(&self.configuration);
+                });
+            }
+            out.fields(&self.extra);
+        });
+    }
+}
+
+impl Encode for Answer {
+    fn encode(&self, version: Version, out: &mut Vec<u8>) {
+        let list = |configs: &[PushConfig], out: &mut Vec<u8>| {
+            json::array(out, configs, |item, out| item.encode(version, out))
+        };
+        match self {
+            Self::Sent { event, history_length } => event.encode_for(*history_length, true, version, out),
+            Self::Task(view) => view.task.encode_part(view.history_length, None, version, out),
+            Self::Tasks(page) => json::object(out, |out| {
+                json::array(out.member("tasks"), &page.tasks, |view, out| {
+                    view.task.encode_part(view.history_length, Some(page.include_artifacts), version, out);
+                });
+                out.put("nextPageToken", &page.next_page_token);
+                out.put("pageSize", &page.page_size);
+                out.put("totalSize", &page.total_size);
+            }),
+            Self::PushConfig(config) => config.encode(version, out),
+            Self::PushConfigs(configs) => match version {
+                Version::V1_0 => json::object(out, |out| list(configs, out.member("configs"))),
+                Version::V0_3 => list(configs, out),
+            },
+            Self::Deleted => out.extend_from_slice(version.pick("{}", "null").as_bytes()),
+        }
+    }
+}

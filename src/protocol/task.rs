@@ -1,0 +1,257 @@
+//! A task, with its status and artifacts.
+
+use std::fmt;
+use std::str::FromStr;
+
+use indexmap::IndexMap;
+use serde::de::{Deserialize, Deserializer, Error as _};
+use serde_json::value::RawValue;
+
+use super::json::{self, wire_object};
+use super::{Encode, Fields, Message, Parts, Text, Version};
+use crate::model::Timestamp;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Task {
+    pub id: Text,
+    pub context_id: Text,
+    pub status: Status,
+    /// By their ids, in the order in which they first appeared.
+    pub artifacts: IndexMap<Text, Artifact, foldhash::fast::RandomState>,
+    pub history: Vec<Message>,
+    pub metadata: Fields,
+    pub extra: Fields,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Status {
+    pub state: TaskState,
+    pub message: Option<Box<Message>>,
+    pub timestamp: Option<Timestamp>,
+    pub extra: Fields,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Artifact {
+    pub artifact_id: Text,
+    pub parts: Parts,
+    pub metadata: Fields,
+    /// Every other member, `name` and `description` among them.
+    pub extra: Fields,
+}
+
+/// The states, with the numbers that the specification gives them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum TaskState {
+    #[default]
+    Unknown = 0,
+    Submitted = 1,
+    Working = 2,
+    Completed = 3,
+    Failed = 4,
+    Canceled = 5,
+    InputRequired = 6,
+    Rejected = 7,
+    AuthRequired = 8,
+}
+
+const STATES: [(TaskState, &str, &str); 9] = [
+    (TaskState::Unknown, "TASK_STATE_UNSPECIFIED", "unknown"),
+    (TaskState::Submitted, "TASK_STATE_SUBMITTED", "submitted"),
+    (TaskState::Working, "TASK_STATE_WORKING", "working"),
+    (TaskState::Completed, "TASK_STATE_COMPLETED", "completed"),
+    (TaskState::Failed, "TASK_STATE_FAILED", "failed"),
+    (TaskState::Canceled, "TASK_STATE_CANCELED", "canceled"),
+    (TaskState::InputRequired, "TASK_STATE_INPUT_REQUIRED", "input-required"),
+    (TaskState::Rejected, "TASK_STATE_REJECTED", "rejected"),
+    (TaskState::AuthRequired, "TASK_STATE_AUTH_REQUIRED", "auth-required"),
+];
+
+impl TaskState {
+    pub fn is_terminal(self) -> bool {
+        matches!(self, Self::Completed | Self::Failed | Self::Canceled | Self::Rejected)
+    }
+
+    /// Whether the task waits for its caller.
+    pub fn is_interrupted(self) -> bool {
+        matches!(self, Self::InputRequired | Self::AuthRequired)
+    }
+
+    /// Whether a blocking call returns in this state.
+    pub fn ends_run(self) -> bool {
+        self.is_terminal() || self.is_interrupted()
+    }
+
+    pub fn name(self, version: Version) -> &'static str {
+        let (_, v1_0, v0_3) = STATES[self as usize];
+        version.pick(v1_0, v0_3)
+    }
+
+    pub(crate) fn from_number(number: usize) -> Option<Self> {
+        STATES.get(number).map(|(state, ..)| *state)
+    }
+}
+
+impl FromStr for TaskState {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let name = match text {
+            // Drafts of 1.0, and the SDKs built on them, had this spelling.
+            "TASK_STATE_CANCELLED" | "cancelled" => "canceled",
+            name => name,
+        };
+        let named = STATES.iter().find(|(_, v1_0, v0_3)| name == *v1_0 || name == *v0_3).map(|(state, ..)| *state);
+        named.or_else(|| Self::from_number(text.parse().ok()?)).ok_or_else(|| format!("{text:?} is not a task state"))
+    }
+}
+
+impl fmt::Display for TaskState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name(Version::V0_3))
+    }
+}
+
+impl serde::Serialize for TaskState {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for TaskState {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        <&RawValue>::deserialize(deserializer)?.get().trim_matches('"').parse().map_err(D::Error::custom)
+    }
+}
+
+wire_object! {
+    struct WireStatus<'a>("a status") {
+        state: Option<TaskState> = "state",
+        message: Option<Box<Message>> = "message",
+        timestamp: Option<&'a RawValue> = "timestamp",
+    }
+}
+
+wire_object! {
+    struct WireArtifact("an artifact") {
+        artifact_id: Option<Text> = "artifactId" | "artifact_id",
+        parts: Option<Parts> = "parts",
+        metadata: Option<Fields> = "metadata",
+    }
+}
+
+impl Status {
+    pub fn new(state: TaskState, message: Option<Message>) -> Self {
+        Self { state, message: message.map(Box::new), ..Self::default() }
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.message.as_ref().map_or(0, |message| message.size()) + self.extra.size()
+    }
+}
+
+impl<'de> Deserialize<'de> for Status {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let wire = WireStatus::deserialize(deserializer)?;
+        // The gateway dates each status itself, so an agent's odd clock format is no reason to refuse it.
+        let timestamp = wire.timestamp.and_then(|raw| raw.get().trim_matches('"').parse().ok());
+        Ok(Self { state: wire.state.unwrap_or_default(), message: wire.message, timestamp, extra: wire.extra })
+    }
+}
+
+impl Encode for Status {
+    fn encode(&self, version: Version, out: &mut Vec<u8>) {
+        json::object(out, |out| {
+            out.put("state", self.state.name(version));
+            if let Some(message) = &self.message {
+                message.encode(version, out.member("message"));
+            }
+            out.put_some("timestamp", self.timestamp);
+            out.fields(&self.extra);
+        });
+    }
+}
+
+impl Artifact {
+    pub fn new(artifact_id: &str, parts: impl Into<Parts>) -> Self {
+        Self { artifact_id: artifact_id.into(), parts: parts.into(), ..Self::default() }
+    }
+
+    pub(super) fn size(&self) -> usize {
+        size_of::<Self>() + self.artifact_id.len() + self.parts.size() + self.metadata.size() + self.extra.size()
+    }
+}
+
+impl<'de> Deserialize<'de> for Artifact {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let wire = WireArtifact::deserialize(deserializer)?;
+        Ok(Self {
+            artifact_id: wire.artifact_id.unwrap_or_default(),
+            parts: wire.parts.unwrap_or_default(),
+            metadata: wire.metadata.unwrap_or_default(),
+            extra: wire.extra,
+        })
+    }
+}
+
+impl Encode for Artifact {
+    fn encode(&self, version: Version, out: &mut Vec<u8>) {
+        json::object(out, |out| {
+            out.put("artifactId", &self.artifact_id);
+            self.parts.encode(version, out.member("parts"));
+            out.nested("metadata", &self.metadata);
+            out.fields(&self.extra);
+        });
+    }
+}
+
+impl Task {
+    /// The answer as text: that of the artifacts, one to a line, or else that of the status message.
+    pub fn to_text(&self) -> String {
+        let texts = self.artifacts.values().map(|artifact| artifact.parts.to_text()).filter(|text| !text.is_empty());
+        match (texts.collect::<Vec<_>>().join("\n"), &self.status.message) {
+            (text, Some(message)) if text.is_empty() => message.parts.to_text(),
+            (text, _) => text,
+        }
+    }
+
+    /// About how many bytes it takes, in memory or as JSON.
+    pub fn size(&self) -> usize {
+        let content = self.artifacts.values().map(Artifact::size).chain(self.history.iter().map(Message::size));
+        size_of::<Self>() + self.status.size() + content.sum::<usize>() + self.metadata.size() + self.extra.size()
+    }
+
+    /// `with_artifacts` is `None` where the caller did not say, and an empty list is then left out.
+    pub(super) fn encode_part(
+        &self,
+        history_length: Option<usize>,
+        with_artifacts: Option<bool>,
+        version: Version,
+        out: &mut Vec<u8>,
+    ) {
+        let history = &self.history[self.history.len().saturating_sub(history_length.unwrap_or(usize::MAX))..];
+        if history_length.is_none() && with_artifacts.is_none() {
+            out.reserve(self.size() + 256);
+        }
+        json::object(out, |out| {
+            out.kind(version, "task");
+            out.put("id", &self.id);
+            out.put("contextId", &self.context_id);
+            self.status.encode(version, out.member("status"));
+            if with_artifacts.unwrap_or(!self.artifacts.is_empty()) {
+                json::array(out.member("artifacts"), self.artifacts.values(), |item, out| item.encode(version, out));
+            }
+            if !history.is_empty() {
+                json::array(out.member("history"), history, |message, out| message.encode(version, out));
+            }
+            out.nested("metadata", &self.metadata);
+            out.fields(&self.extra);
+        });
+    }
+}
+
+impl Encode for Task {
+    fn encode(&self, version: Version, out: &mut Vec<u8>) {
+        self.encode_part(None, None, version, out);
+    }
+}

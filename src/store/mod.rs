@@ -1,0 +1,96 @@
+//! Durable state, behind one narrow interface.
+
+mod records;
+mod sqlite;
+
+use std::path::Path;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+pub use records::*;
+pub use sqlite::SqliteStore;
+
+use crate::model::{Id, Owner, Principal, Reason, Refusal, RunRecord, Timestamp};
+use crate::protocol::Text;
+
+/// How long a message is known again by its digest.
+pub const REPLAY_WINDOW: Duration = Duration::from_hours(24);
+
+pub type Result<T> = std::result::Result<T, StoreError>;
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct StoreError(String);
+
+/// Callers learn that the store failed, and the operator learns why.
+impl From<StoreError> for Refusal {
+    fn from(cause: StoreError) -> Self {
+        tracing::error!("the store failed: {cause}");
+        Refusal::store_failing()
+    }
+}
+
+impl From<StoreError> for crate::protocol::Error {
+    fn from(cause: StoreError) -> Self {
+        Refusal::from(cause).into()
+    }
+}
+
+impl Refusal {
+    pub(crate) fn store_failing() -> Self {
+        Reason::Overloaded.because("the gateway cannot use its store just now; retry later with the same messageId")
+    }
+}
+
+#[async_trait]
+pub trait Store: Send + Sync {
+    /// Makes all of the changes durable, or none. Commits that wait at the same time share one flush.
+    async fn commit(&self, changes: Vec<Change>) -> Result<()>;
+
+    /// False from a failed commit until the next one that succeeds.
+    fn is_writable(&self) -> bool;
+
+    /// What a starting gateway needs to go on where the last one stopped.
+    async fn startup(&self) -> Result<Startup>;
+
+    async fn task(&self, id: Id) -> Result<Option<TaskRecord>>;
+
+    /// Most recently updated first.
+    async fn tasks(&self, query: TaskQuery) -> Result<TaskList>;
+
+    /// The conversation's id at its agent, if a retained task is in it. Empty if the agent gave it none.
+    async fn conversation(&self, owner: &Owner, agent: &Principal, context: &str) -> Result<Option<Text>>;
+
+    /// The task and the run of the message with this digest, if it came within the [`REPLAY_WINDOW`].
+    async fn replay(&self, digest: Digest, now: Timestamp) -> Result<Option<(Id, i64)>>;
+
+    /// Tasks that have not ended, the oldest first.
+    async fn open_tasks(&self, created_before: Timestamp, limit: usize) -> Result<Vec<Id>>;
+
+    /// Ended tasks that their agent's retention no longer covers.
+    async fn expired_tasks(&self, cutoffs: Cutoffs, limit: usize) -> Result<Vec<Id>>;
+
+    /// Every task that `caller` owns or began the chain of.
+    async fn tasks_of(&self, caller: &Principal) -> Result<Vec<Id>>;
+
+    /// Newest first.
+    async fn runs(&self, query: RunQuery) -> Result<Vec<RunRecord>>;
+
+    async fn usage(&self) -> Result<Vec<Usage>>;
+
+    /// Oldest first.
+    async fn deliveries(&self, query: DeliveryQuery, limit: usize) -> Result<Vec<Delivery>>;
+
+    /// Folds a batch of run records from before `before` into their days' totals. True if more are left.
+    async fn fold_runs(&self, before: Timestamp, now: Timestamp) -> Result<bool>;
+
+    /// Removes every trace of deleted content from the files. Commits wait while it works.
+    async fn scrub(&self) -> Result<()>;
+
+    /// Writes a consistent copy to a file that does not exist yet.
+    async fn backup(&self, path: &Path) -> Result<()>;
+
+    /// Lets another process open the store. Later commits fail.
+    async fn close(&self);
+}

@@ -1,0 +1,228 @@
+//! What goes into the store, and what is asked of it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Id, Money, Owner, Principal, RunOutcome, RunRecord, Timestamp};
+use crate::protocol::{Event, Task, TaskState, Text};
+
+/// Identifies a message by its owner, its agent and its content.
+pub type Digest = u128;
+
+/// A task with all that the gateway knows about it.
+#[derive(Clone, Debug)]
+pub struct TaskRecord {
+    pub id: Id,
+    pub owner: Owner,
+    pub agent: Principal,
+    pub phase: Phase,
+    /// Whether a later message may join its conversation by naming the `contextId`.
+    pub resumable: bool,
+    /// The agent's own ids for the task and the conversation.
+    pub agent_task: Option<Text>,
+    pub agent_context: Option<Text>,
+    /// Its push notification configs, sealed.
+    pub push_configs: Option<Bytes>,
+    /// With the gateway's ids.
+    pub task: Arc<Task>,
+}
+
+/// What the caller's first message has turned out to be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// The agent has said nothing yet, and the caller has no id.
+    Unanswered = 0,
+    Task = 1,
+    /// The agent answered with a message, which is kept as the status message. Callers see no task.
+    Reply = 2,
+}
+
+/// Whether a change is the first to write its record, which saves the store from looking for an older one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum First {
+    Yes,
+    /// Every earlier commit of it failed, and a commit that fails may still have reached the disk.
+    Perhaps,
+    No,
+}
+
+#[derive(Clone)]
+pub enum Change {
+    /// Writes the whole task.
+    PutTask {
+        record: TaskRecord,
+        first: First,
+    },
+    /// Adds to an open task at a cost that does not depend on its size.
+    ExtendTask {
+        id: Id,
+        events: Vec<Arc<Event>>,
+        state: TaskState,
+        updated: Timestamp,
+    },
+    /// Deletes a task with the deliveries that were given up, or with all of its deliveries if it is erased.
+    DeleteTask {
+        id: Id,
+        erase: bool,
+    },
+    /// `resume` is what a later gateway needs to keep an open run going.
+    PutRun {
+        record: RunRecord,
+        first: First,
+        digest: Option<Digest>,
+        resume: Option<String>,
+    },
+    PutKey(KeyRecord),
+    DeleteKey {
+        id: String,
+    },
+    PutSecret(SecretRecord),
+    DeleteSecret {
+        name: String,
+    },
+    AddDelivery(Delivery),
+    RescheduleDelivery {
+        id: Id,
+        schedule: Schedule,
+    },
+    DeleteDelivery {
+        id: Id,
+    },
+    DeleteLane {
+        lane: Text,
+    },
+    /// Writes nothing of use, to learn whether the store takes writes again.
+    Probe,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct KeyRecord {
+    pub id: String,
+    pub principal: Principal,
+    pub created: Timestamp,
+    pub expires: Option<Timestamp>,
+    #[serde(skip)]
+    pub hash: [u8; 32],
+}
+
+#[derive(Clone)]
+pub struct SecretRecord {
+    pub name: String,
+    pub sealed: Vec<u8>,
+    pub updated: Timestamp,
+}
+
+/// Something to be sent later. Those in one lane are sent in the order of their ids.
+#[derive(Clone)]
+pub struct Delivery {
+    pub id: Id,
+    pub lane: Text,
+    pub task: Id,
+    /// Where to send it and with which credentials, sealed.
+    pub destination: Bytes,
+    pub body: Bytes,
+    pub schedule: Schedule,
+}
+
+#[derive(Clone)]
+pub struct Schedule {
+    pub attempts: u32,
+    /// When to try next. `None` once it has been given up.
+    pub due: Option<Timestamp>,
+    pub give_up_at: Timestamp,
+    pub last_error: Option<String>,
+}
+
+pub enum DeliveryQuery {
+    /// Those in one lane that have not been given up.
+    Pending { lane: Text },
+    /// Those that have failed at least once, with ids above `after`. They come without their bodies.
+    Troubled { after: Option<Id> },
+}
+
+pub struct Startup {
+    /// The highest serial of any stored id.
+    pub last_serial: i64,
+    pub keys: Vec<KeyRecord>,
+    pub secrets: Vec<SecretRecord>,
+    pub open_runs: Vec<OpenRunRecord>,
+    /// Tasks that may change without a word from their caller.
+    pub active_tasks: Vec<Id>,
+    pub pending_lanes: Vec<Text>,
+}
+
+pub struct OpenRunRecord {
+    pub record: RunRecord,
+    pub digest: Option<Digest>,
+    pub resume: String,
+    pub runs_in_chain: u32,
+}
+
+#[derive(Default)]
+pub struct TaskQuery {
+    pub owner: Option<Owner>,
+    /// Any owner with this caller.
+    pub caller: Option<Principal>,
+    pub agent: Option<Principal>,
+    pub context: Option<Text>,
+    pub state: Option<TaskState>,
+    pub updated_since: Option<Timestamp>,
+    /// Goes on after this task.
+    pub after: Option<Cursor>,
+    pub limit: usize,
+    /// How much of each task to keep. Large tasks make a page shorter.
+    pub history_length: Option<usize>,
+    pub with_artifacts: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Cursor {
+    pub updated: Timestamp,
+    pub serial: i64,
+}
+
+#[derive(Default)]
+pub struct TaskList {
+    pub records: Vec<TaskRecord>,
+    pub next: Option<Cursor>,
+    /// On all pages.
+    pub total: u64,
+}
+
+/// The time before which an ended task is no longer kept.
+pub struct Cutoffs {
+    pub by_agent: HashMap<Principal, Timestamp>,
+    pub otherwise: Timestamp,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct RunQuery {
+    pub caller: Option<Principal>,
+    pub agent: Option<Principal>,
+    pub outcome: Option<RunOutcome>,
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+    pub limit: usize,
+}
+
+/// The charged calls of one organization to one agent.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Usage {
+    pub payer: String,
+    pub agent: Principal,
+    pub calls: u64,
+    pub amount: Money,
+}
+
+impl TaskRecord {
+    pub fn updated(&self) -> Timestamp {
+        self.task.status.timestamp.unwrap_or(self.id.created())
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.task.status.state.is_terminal()
+    }
+}

@@ -1,0 +1,142 @@
+//! The statements for each [`Change`].
+
+use rusqlite::{Connection, Params, params};
+
+use crate::model::{Id, RunRecord};
+use crate::protocol::{Encode, Version};
+use crate::store::{Change, Delivery, Digest, First, Result, TaskRecord};
+
+const PUT_TASK: &str = "INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+const PUT_RUN: &str = "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+
+pub(super) fn apply<'a>(db: &Connection, mut changes: impl Iterator<Item = &'a Change>) -> Result<()> {
+    let mut batch =
+        Batch { db, put_task: db.prepare_cached(PUT_TASK)?, put_run: db.prepare_cached(PUT_RUN)?, json: Vec::new() };
+    changes.try_for_each(|change| batch.apply(change))
+}
+
+struct Batch<'a> {
+    db: &'a Connection,
+    put_task: rusqlite::CachedStatement<'a>,
+    put_run: rusqlite::CachedStatement<'a>,
+    json: Vec<u8>,
+}
+
+impl Batch<'_> {
+    fn apply(&mut self, change: &Change) -> Result<()> {
+        match change {
+            Change::PutTask { record, first } => self.put_task(record, *first),
+            Change::ExtendTask { id, events, state, updated } => {
+                self.json.clear();
+                events.iter().for_each(|event| event.encode(Version::V1_0, &mut self.json));
+                self.add_events(*id)?;
+                let sql = "UPDATE tasks SET state = ?2, updated = ?3 WHERE id = ?1 AND (state, updated) != (?2, ?3)";
+                self.run(sql, params![id.serial(), state, updated])
+            }
+            Change::DeleteTask { id, erase } => {
+                self.run("DELETE FROM deliveries WHERE task = ? AND (? OR due IS NULL)", params![id.serial(), erase])?;
+                self.delete_task(*id)
+            }
+            Change::PutRun { record, first, digest, resume } => {
+                self.put_run(record, *first, *digest, resume.as_deref())
+            }
+            Change::PutKey(key) => self.run(
+                "INSERT INTO keys VALUES (?, ?, ?, ?, ?)",
+                params![key.id, key.hash, key.principal, key.created, key.expires],
+            ),
+            Change::DeleteKey { id } => self.run("DELETE FROM keys WHERE id = ?", [id]),
+            Change::PutSecret(secret) => {
+                self.run("REPLACE INTO secrets VALUES (?, ?, ?)", params![secret.name, secret.sealed, secret.updated])
+            }
+            Change::DeleteSecret { name } => self.run("DELETE FROM secrets WHERE name = ?", [name]),
+            Change::AddDelivery(delivery) => self.add_delivery(delivery),
+            Change::RescheduleDelivery { id, schedule } => self.run(
+                "UPDATE deliveries SET attempts = ?, due = ?, give_up_at = ?, last_error = ? WHERE id = ?",
+                params![schedule.attempts, schedule.due, schedule.give_up_at, schedule.last_error, id.serial()],
+            ),
+            Change::DeleteDelivery { id } => self.run("DELETE FROM deliveries WHERE id = ?", [id.serial()]),
+            Change::DeleteLane { lane } => self.run("DELETE FROM deliveries WHERE lane = ?", [lane.as_str()]),
+            Change::Probe => self.run("UPDATE marks SET value = value + 1 WHERE name = 'probes'", []),
+        }
+    }
+
+    fn put_task(&mut self, record: &TaskRecord, first: First) -> Result<()> {
+        if first != First::Yes {
+            self.delete_task(record.id)?;
+        }
+        self.json.clear();
+        record.task.encode(Version::V1_0, &mut self.json);
+        self.put_task.execute(params![
+            record.id.serial(),
+            record.id.nonce(),
+            record.agent,
+            record.owner,
+            record.phase,
+            record.task.status.state,
+            record.updated(),
+            record.resumable.then_some(record.task.context_id.as_str()),
+            record.agent_task.as_deref(),
+            record.agent_context.as_deref(),
+            record.push_configs.as_deref(),
+            record.has_ended().then_some(&self.json),
+        ])?;
+        if record.has_ended() { Ok(()) } else { self.add_events(record.id) }
+    }
+
+    fn add_events(&self, task: Id) -> Result<()> {
+        self.run("INSERT INTO task_events (task, events) VALUES (?, ?)", params![task.serial(), self.json])
+    }
+
+    fn delete_task(&self, id: Id) -> Result<()> {
+        self.run("DELETE FROM task_events WHERE task = ?", [id.serial()])?;
+        self.run("DELETE FROM tasks WHERE id = ?", [id.serial()])
+    }
+
+    fn put_run(&mut self, run: &RunRecord, first: First, digest: Option<Digest>, resume: Option<&str>) -> Result<()> {
+        if first != First::Yes {
+            self.run("DELETE FROM runs WHERE id = ?", [run.serial])?;
+        }
+        self.put_run.execute(params![
+            run.serial,
+            run.owner,
+            run.agent,
+            run.parent,
+            run.chain,
+            run.depth,
+            run.task.map(Id::serial),
+            run.task.map(Id::nonce),
+            run.end.map(|(outcome, _)| outcome),
+            run.end.map(|(_, ended)| ended),
+            run.price,
+            run.charged,
+            digest.map(Digest::to_be_bytes),
+            resume,
+        ])?;
+        Ok(())
+    }
+
+    fn add_delivery(&self, delivery: &Delivery) -> Result<()> {
+        let Delivery { id, lane, task, destination, body, schedule } = delivery;
+        self.run(
+            "REPLACE INTO deliveries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            params![
+                id.serial(),
+                id.nonce(),
+                lane.as_str(),
+                task.serial(),
+                task.nonce(),
+                schedule.attempts,
+                schedule.due,
+                schedule.give_up_at,
+                schedule.last_error,
+                &destination[..],
+                &body[..],
+            ],
+        )
+    }
+
+    fn run(&self, sql: &str, params: impl Params) -> Result<()> {
+        self.db.prepare_cached(sql)?.execute(params)?;
+        Ok(())
+    }
+}

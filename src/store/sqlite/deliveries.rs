@@ -1,0 +1,44 @@
+//! Reading the outbox.
+
+use rusqlite::{Connection, params};
+
+use super::columns::{id_at, row_limit};
+use crate::model::Id;
+use crate::store::{Delivery, DeliveryQuery, Result, Schedule};
+
+const COLUMNS: &str = "id, nonce, task, task_nonce, lane, attempts, due, give_up_at, last_error, destination";
+/// A list ends early once its bodies take this much.
+const LIST_BYTES: usize = 1 << 20;
+
+pub(super) fn list(db: &Connection, query: &DeliveryQuery, limit: usize) -> Result<Vec<Delivery>> {
+    let (body, condition, value): (_, _, rusqlite::types::Value) = match query {
+        DeliveryQuery::Pending { lane } => ("body", "lane = ? AND (due IS NULL) = 0", lane.to_string().into()),
+        DeliveryQuery::Troubled { after } => {
+            ("x''", "id > ? AND last_error IS NOT NULL", after.map_or(0, Id::serial).into())
+        }
+    };
+    let mut statement =
+        db.prepare_cached(&format!("SELECT {COLUMNS}, {body} FROM deliveries WHERE {condition} ORDER BY id LIMIT ?"))?;
+    let mut rows = statement.query(params![value, row_limit(limit)])?;
+    let (mut deliveries, mut bytes) = (Vec::new(), 0);
+    while bytes < LIST_BYTES
+        && let Some(row) = rows.next()?
+    {
+        let delivery = Delivery {
+            id: id_at(row, 0)?,
+            task: id_at(row, 2)?,
+            lane: row.get::<_, String>(4)?.into(),
+            schedule: Schedule {
+                attempts: row.get(5)?,
+                due: row.get(6)?,
+                give_up_at: row.get(7)?,
+                last_error: row.get(8)?,
+            },
+            destination: row.get::<_, Vec<u8>>(9)?.into(),
+            body: row.get::<_, Vec<u8>>(10)?.into(),
+        };
+        bytes += delivery.body.len();
+        deliveries.push(delivery);
+    }
+    Ok(deliveries)
+}

@@ -1,0 +1,185 @@
+//! The embedded store: SQLite in WAL mode, with one writer and a few readers.
+
+mod changes;
+mod columns;
+mod deliveries;
+mod digests;
+mod ledger;
+mod open;
+mod startup;
+mod tasks;
+mod writer;
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use rusqlite::Connection;
+use tokio::sync::Semaphore;
+
+use self::digests::Digests;
+use self::writer::Writer;
+use super::*;
+
+const FILE_NAME: &str = "legate.db";
+const READERS: usize = 4;
+
+pub struct SqliteStore {
+    path: PathBuf,
+    idle_readers: Arc<Mutex<Vec<Connection>>>,
+    reader_turns: Semaphore,
+    writer: Writer,
+    digests: Arc<Digests>,
+}
+
+impl SqliteStore {
+    /// Opens the store in `folder`, or makes one there.
+    pub async fn open(folder: &Path) -> Result<Self> {
+        let (folder, path) = (folder.to_owned(), folder.join(FILE_NAME));
+        blocking(move || {
+            let lock = open::lock(&folder)?;
+            let connection = open::writer(&path)?;
+            let digests = Arc::new(Digests::load(&connection, Timestamp::now())?);
+            let writer = Writer::start(connection, digests.clone(), lock);
+            Ok(Self { path, idle_readers: Arc::default(), reader_turns: Semaphore::new(READERS), writer, digests })
+        })
+        .await
+    }
+
+    /// Runs `query` on one consistent view of the store.
+    async fn read<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(&Connection) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let _turn = self.reader_turns.acquire().await;
+        let (path, idle) = (self.path.clone(), self.idle_readers.clone());
+        blocking(move || {
+            let pooled = idle.lock().pop();
+            let mut connection = pooled.map_or_else(|| open::reader(&path), Ok)?;
+            let result = query(&*connection.transaction()?);
+            idle.lock().push(connection);
+            result
+        })
+        .await
+    }
+}
+
+#[async_trait]
+impl Store for SqliteStore {
+    async fn commit(&self, changes: Vec<Change>) -> Result<()> {
+        self.writer.commit(changes).await
+    }
+
+    fn is_writable(&self) -> bool {
+        self.writer.is_writable()
+    }
+
+    async fn startup(&self) -> Result<Startup> {
+        self.read(startup::read).await
+    }
+
+    async fn task(&self, id: Id) -> Result<Option<TaskRecord>> {
+        self.read(move |db| Ok(tasks::by_serial(db, id.serial())?.filter(|record| record.id == id))).await
+    }
+
+    async fn tasks(&self, query: TaskQuery) -> Result<TaskList> {
+        self.read(move |db| tasks::list(db, &query)).await
+    }
+
+    async fn conversation(&self, owner: &Owner, agent: &Principal, context: &str) -> Result<Option<Text>> {
+        let (owner, agent, context) = (owner.clone(), agent.clone(), Text::new(context));
+        self.read(move |db| tasks::conversation(db, &owner, &agent, &context)).await
+    }
+
+    async fn replay(&self, digest: Digest, now: Timestamp) -> Result<Option<(Id, i64)>> {
+        match self.digests.candidates(digest) {
+            Some(candidates) => Box::pin(self.read(move |db| candidates.confirm(db, now))).await,
+            None => Ok(None),
+        }
+    }
+
+    async fn open_tasks(&self, created_before: Timestamp, limit: usize) -> Result<Vec<Id>> {
+        self.read(move |db| tasks::open(db, created_before, limit)).await
+    }
+
+    async fn expired_tasks(&self, cutoffs: Cutoffs, limit: usize) -> Result<Vec<Id>> {
+        self.read(move |db| tasks::expired(db, &cutoffs, limit)).await
+    }
+
+    async fn tasks_of(&self, caller: &Principal) -> Result<Vec<Id>> {
+        let caller = caller.clone();
+        self.read(move |db| tasks::of_caller(db, &caller)).await
+    }
+
+    async fn runs(&self, query: RunQuery) -> Result<Vec<RunRecord>> {
+        self.read(move |db| ledger::runs(db, &query)).await
+    }
+
+    async fn usage(&self) -> Result<Vec<Usage>> {
+        self.read(ledger::usage).await
+    }
+
+    async fn deliveries(&self, query: DeliveryQuery, limit: usize) -> Result<Vec<Delivery>> {
+        self.read(move |db| deliveries::list(db, &query, limit)).await
+    }
+
+    async fn fold_runs(&self, before: Timestamp, now: Timestamp) -> Result<bool> {
+        let digests = self.digests.clone();
+        self.writer
+            .alone(move |db| {
+                digests.forget_old(db, now)?;
+                ledger::fold(db, before)
+            })
+            .await
+    }
+
+    async fn scrub(&self) -> Result<()> {
+        // Deleted rows linger in free pages, in the unused parts of live ones and in the log. Only a rewrite is sure.
+        self.writer
+            .alone(|db| {
+                db.execute_batch("VACUUM")?;
+                match db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))? {
+                    0 => Ok(()),
+                    _ => Err(StoreError("a long read, such as a backup, still holds the old log; try again".into())),
+                }
+            })
+            .await
+    }
+
+    async fn backup(&self, path: &Path) -> Result<()> {
+        let (source, path) = (self.path.clone(), path.to_owned());
+        blocking(move || {
+            let folder = path.parent().ok_or_else(|| StoreError("the backup needs a file name".into()))?;
+            // The copy gets its name only when it is whole.
+            let partial = tempfile::NamedTempFile::new_in(folder)?;
+            open::reader(&source)?.execute("VACUUM INTO ?", [partial.path().to_string_lossy()])?;
+            partial.as_file().sync_all()?;
+            partial.persist_noclobber(&path).map_err(|failure| failure.error)?;
+            Ok(File::open(folder)?.sync_all()?)
+        })
+        .await
+    }
+
+    async fn close(&self) {
+        self.idle_readers.lock().clear();
+        self.writer.close().await;
+    }
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|cause| StoreError(cause.to_string()))?
+}
+
+impl From<rusqlite::Error> for StoreError {
+    fn from(cause: rusqlite::Error) -> Self {
+        Self(cause.to_string())
+    }
+}
+
+impl From<std::io::Error> for StoreError {
+    fn from(cause: std::io::Error) -> Self {
+        Self(cause.to_string())
+    }
+}

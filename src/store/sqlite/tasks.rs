@@ -1,0 +1,141 @@
+//! Reading tasks.
+
+use std::sync::Arc;
+
+use rusqlite::{Connection, OptionalExtension, Row, params};
+
+use super::columns::{Conditions, all, id_at, row_limit};
+use crate::model::{Id, Owner, Principal, Timestamp};
+use crate::protocol::{Event, Task, Text};
+use crate::store::{Cursor, Cutoffs, Result, StoreError, TaskList, TaskQuery, TaskRecord};
+
+/// A page ends early once its tasks take this much.
+const PAGE_BYTES: usize = 16 << 20;
+
+pub(super) fn by_serial(db: &Connection, serial: i64) -> Result<Option<TaskRecord>> {
+    let mut statement = db.prepare_cached(
+        "SELECT id, nonce, owner, agent, phase, context IS NOT NULL, agent_task, agent_context, push_configs, body
+         FROM tasks WHERE id = ?",
+    )?;
+    let mut rows = statement.query([serial])?;
+    let Some(row) = rows.next()? else { return Ok(None) };
+    let mut task = None;
+    if let Some(body) = blob(row, 9)? {
+        replay(&mut task, body)?;
+    } else {
+        let mut statement = db.prepare_cached("SELECT events FROM task_events WHERE task = ? ORDER BY id")?;
+        let mut rows = statement.query([serial])?;
+        while let Some(row) = rows.next()? {
+            replay(&mut task, blob(row, 0)?.unwrap_or_default())?;
+        }
+    }
+    Ok(Some(TaskRecord {
+        id: id_at(row, 0)?,
+        owner: row.get(2)?,
+        agent: row.get(3)?,
+        phase: row.get(4)?,
+        resumable: row.get(5)?,
+        agent_task: row.get::<_, Option<String>>(6)?.map(Text::from),
+        agent_context: row.get::<_, Option<String>>(7)?.map(Text::from),
+        push_configs: row.get::<_, Option<Vec<u8>>>(8)?.map(Into::into),
+        task: Arc::new(task.ok_or_else(|| StoreError(format!("task {serial} has no content")))?),
+    }))
+}
+
+fn blob<'a>(row: &'a Row<'_>, column: usize) -> rusqlite::Result<Option<&'a [u8]>> {
+    Ok(row.get_ref(column)?.as_blob_or_null()?)
+}
+
+fn replay(task: &mut Option<Task>, events: &[u8]) -> Result<()> {
+    for event in serde_json::Deserializer::from_slice(events).into_iter() {
+        match (event.map_err(|cause| StoreError(format!("a stored task is damaged: {cause}")))?, &mut *task) {
+            (Event::Task(snapshot), task) => *task = Some(Arc::unwrap_or_clone(snapshot)),
+            (update, Some(task)) => _ = task.apply(&update),
+            (_, None) => {}
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn list(db: &Connection, query: &TaskQuery) -> Result<TaskList> {
+    let mut conditions = Conditions::new("phase = 1");
+    conditions
+        .and("agent = ?", query.agent.as_ref().map(Principal::to_string))
+        .and("owner = ?", query.owner.as_ref().map(|owner| String::from(owner.key())))
+        .and_caller(query.caller.as_ref())
+        .and("context = ?", query.context.as_ref().map(Text::to_string))
+        .and("state = ?", query.state.map(|state| state as i64))
+        .and("updated >= ?", query.updated_since.map(Timestamp::millis));
+    let tasks =
+        if query.context.is_some() { "tasks INDEXED BY tasks_by_context" } else { "tasks INDEXED BY tasks_by_update" };
+    let count = format!("SELECT count(*) FROM {tasks} WHERE {}", conditions.sql);
+    let total: i64 = db.prepare_cached(&count)?.query_row(conditions.params(), |row| row.get(0))?;
+
+    let (updated, serial) = query.after.map_or((i64::MAX, 0), |cursor| (cursor.updated.millis(), cursor.serial));
+    let [updated, serial, limit] =
+        [updated, serial, row_limit(query.limit.saturating_add(1))].map(|value| conditions.bind(value));
+    let page = format!(
+        "SELECT updated, id FROM {tasks} WHERE {} AND (updated, id) < ({updated}, {serial})
+         ORDER BY updated DESC, id DESC LIMIT {limit}",
+        conditions.sql,
+    );
+    let cursors = all(db, &page, conditions.params(), |row| Ok(Cursor { updated: row.get(0)?, serial: row.get(1)? }))?;
+
+    let (mut list, mut bytes) = (TaskList { total: total.cast_unsigned(), ..TaskList::default() }, 0);
+    for (index, cursor) in cursors.iter().enumerate() {
+        if index == query.limit || bytes > PAGE_BYTES {
+            list.next = index.checked_sub(1).map(|last| cursors[last]);
+            break;
+        }
+        let Some(mut record) = by_serial(db, cursor.serial)? else { continue };
+        let task = Arc::make_mut(&mut record.task);
+        task.history.drain(..task.history.len().saturating_sub(query.history_length.unwrap_or(usize::MAX)));
+        if !query.with_artifacts {
+            task.artifacts.clear();
+        }
+        bytes += task.size();
+        list.records.push(record);
+    }
+    Ok(list)
+}
+
+pub(super) fn conversation(db: &Connection, owner: &Owner, agent: &Principal, context: &str) -> Result<Option<Text>> {
+    let mut statement = db.prepare_cached(
+        "SELECT coalesce(agent_context, '') FROM tasks INDEXED BY tasks_by_context
+         WHERE context = ? AND owner = ? AND agent = ? AND phase != 0 ORDER BY id DESC LIMIT 1",
+    )?;
+    Ok(statement.query_row(params![context, owner, agent], |row| row.get::<_, String>(0)).optional()?.map(Text::from))
+}
+
+pub(super) fn open(db: &Connection, created_before: Timestamp, limit: usize) -> Result<Vec<Id>> {
+    let sql = "SELECT id, nonce FROM tasks INDEXED BY tasks_open WHERE body IS NULL AND id < ? ORDER BY id LIMIT ?";
+    all(db, sql, [Id::first_serial_at(created_before), row_limit(limit)], |row| id_at(row, 0))
+}
+
+/// Steps through the index one agent and owner at a time, so that it reads no task that stays.
+pub(super) fn expired(db: &Connection, cutoffs: &Cutoffs, limit: usize) -> Result<Vec<Id>> {
+    let mut next_group = db.prepare_cached(
+        "SELECT agent, owner FROM tasks WHERE (agent, owner, updated) > (?, ?, ?) ORDER BY agent, owner LIMIT 1",
+    )?;
+    let (mut ids, mut group) = (Vec::new(), (String::new(), String::new()));
+    while ids.len() < limit
+        && let Some(next) =
+            next_group.query_row(params![group.0, group.1, i64::MAX], |row| row.try_into()).optional()?
+    {
+        group = next;
+        let own_cutoff = group.0.parse().ok().and_then(|agent: Principal| cutoffs.by_agent.get(&agent));
+        ids.extend(all(
+            db,
+            "SELECT id, nonce FROM tasks WHERE agent = ? AND owner = ? AND updated < ? AND state IN (3, 4, 5, 7) LIMIT ?",
+            params![group.0, group.1, own_cutoff.unwrap_or(&cutoffs.otherwise), row_limit(limit - ids.len())],
+            |row| id_at(row, 0),
+        )?);
+    }
+    Ok(ids)
+}
+
+pub(super) fn of_caller(db: &Connection, caller: &Principal) -> Result<Vec<Id>> {
+    let sql =
+        "SELECT id, nonce FROM tasks INDEXED BY tasks_by_update WHERE instr(' ' || owner || ' ', ' ' || ? || ' ')";
+    all(db, sql, [caller], |row| id_at(row, 0))
+}

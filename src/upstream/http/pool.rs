@@ -1,0 +1,93 @@
+//! The idle connections to one origin.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{HOST, USER_AGENT};
+use http::{HeaderValue, Request, Response};
+use http_body_util::Full;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use url::Position;
+
+use super::connection::Connection;
+use super::{Body, Dialer};
+use crate::upstream::Fault;
+
+/// Under the 5 seconds after which uvicorn and Node.js close theirs: a message that crosses such a close
+/// may or may not have arrived, and cannot be sent again.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
+const PRODUCT: HeaderValue = HeaderValue::from_static(concat!("legate/", env!("CARGO_PKG_VERSION")));
+
+pub struct Client {
+    dialer: Dialer,
+    host: HeaderValue,
+    idle: Mutex<Idle>,
+}
+
+#[derive(Default)]
+struct Idle {
+    /// The most recently used last.
+    connections: Vec<(Box<Connection>, Instant)>,
+    is_swept: bool,
+}
+
+impl Client {
+    pub fn new(dialer: Dialer) -> Arc<Self> {
+        let host = HeaderValue::from_str(&dialer.url[Position::BeforeHost..Position::AfterPort]);
+        Arc::new(Self { host: host.unwrap_or(HeaderValue::from_static("")), dialer, idle: Mutex::default() })
+    }
+
+    /// Sets `sent` once the whole request has left. Redirects are answers like any other.
+    pub async fn send(
+        self: &Arc<Self>,
+        mut request: Request<Full<Bytes>>,
+        sent: &AtomicBool,
+    ) -> Result<Response<Body>, Fault> {
+        request.headers_mut().insert(HOST, self.host.clone());
+        request.headers_mut().insert(USER_AGENT, PRODUCT);
+        let connection = match self.take() {
+            Some(connection) => connection,
+            None => Box::pin(self.connect()).await?,
+        };
+        connection.send(request, sent, self.clone()).await
+    }
+
+    async fn connect(&self) -> Result<Box<Connection>, Fault> {
+        Connection::over(self.dialer.dial().await.map_err(Fault::NotSent)?).await
+    }
+
+    fn take(&self) -> Option<Box<Connection>> {
+        loop {
+            let (mut connection, since) = self.idle.lock().connections.pop()?;
+            if since.elapsed() < IDLE_TIMEOUT && connection.is_usable() {
+                return Some(connection);
+            }
+        }
+    }
+
+    pub(super) fn keep(self: &Arc<Self>, connection: Box<Connection>) {
+        let mut idle = self.idle.lock();
+        idle.connections.push((connection, Instant::now()));
+        if !idle.is_swept
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            idle.is_swept = true;
+            runtime.spawn(self.clone().sweep());
+        }
+    }
+
+    async fn sweep(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(IDLE_TIMEOUT).await;
+            let mut idle = self.idle.lock();
+            idle.connections.retain(|(_, since)| since.elapsed() < IDLE_TIMEOUT);
+            if idle.connections.is_empty() {
+                *idle = Idle::default();
+                return;
+            }
+        }
+    }
+}

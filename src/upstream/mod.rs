@@ -1,0 +1,78 @@
+//! Reaching agents and peers, and the addresses that callers supply.
+
+mod credential;
+mod direct;
+mod directory;
+mod discovery;
+mod egress;
+mod fault;
+mod headers;
+pub(crate) mod http;
+mod in_process;
+mod jsonrpc;
+mod remote;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use async_trait::async_trait;
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
+
+pub use direct::stream_message;
+pub use directory::{Directory, Supplies, Target};
+pub use egress::Egress;
+pub use fault::Fault;
+pub use headers::{A2A_VERSION, LEGATE_DEPTH, RunContext, TRACEPARENT, TraceId};
+pub(crate) use in_process::Delegator;
+pub use in_process::{Agent, AgentError, Outcome, Run};
+
+use crate::protocol::{AgentCard, Event, Fields, SendRequest, Text};
+
+/// What the gateway asks of an agent. Ids are the agent's own.
+pub enum Call {
+    Send { request: Box<SendRequest>, run: Option<Box<RunContext>> },
+    Get { task: Text },
+    Cancel { task: Text, extra: Fields },
+    Subscribe { task: Text },
+}
+
+/// An agent, however it is reached.
+#[async_trait]
+pub trait Endpoint: Send + Sync {
+    async fn card(self: Arc<Self>) -> Result<Arc<AgentCard>, Fault>;
+
+    /// Nothing happens until the exchange is polled, and dropping it hangs up.
+    fn call(self: Arc<Self>, call: Call) -> Exchange;
+}
+
+/// One call to an agent. Every answer is a stream of events, which ends after a fault.
+pub struct Exchange {
+    pub events: BoxStream<'static, Result<Event, Fault>>,
+    pub progress: Arc<Progress>,
+}
+
+/// How far a call has got, which decides what a failure means.
+#[derive(Default)]
+pub struct Progress {
+    sent: AtomicBool,
+    streams: AtomicBool,
+}
+
+impl Progress {
+    /// Whether the whole request has left the gateway.
+    pub fn is_sent(&self) -> bool {
+        self.sent.load(Ordering::Relaxed)
+    }
+
+    /// Whether the agent was asked for a stream.
+    pub fn streams(&self) -> bool {
+        self.streams.load(Ordering::Relaxed)
+    }
+}
+
+impl Exchange {
+    pub async fn first(mut self) -> Result<Event, Fault> {
+        self.events.next().await.unwrap_or_else(|| Err(Fault::empty()))
+    }
+}

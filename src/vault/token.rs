@@ -1,0 +1,86 @@
+//! The bearer credentials that the gateway issues: API keys and run tokens.
+
+use std::sync::LazyLock;
+
+use bytes::Bytes;
+use memchr::memmem::Finder;
+use ring::digest::{SHA256, digest};
+
+const PREFIX_BYTES: usize = 4;
+const RANDOM_BYTES: usize = 24;
+const TOKEN_BYTES: usize = PREFIX_BYTES + 2 * RANDOM_BYTES;
+const REDACTED: &[u8] = b"[redacted]";
+
+/// All that is kept of a token. A token is long and random, so a fast hash is enough.
+pub type TokenHash = [u8; 32];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum TokenKind {
+    Key,
+    Run,
+}
+
+/// A prefix, by which secret scanners and people know it, and 192 random bits in hex. It has no `Debug`.
+#[derive(Clone)]
+pub struct Token([u8; TOKEN_BYTES]);
+
+impl TokenKind {
+    const fn prefix(self) -> &'static [u8; PREFIX_BYTES] {
+        match self {
+            Self::Key => b"lgk_",
+            Self::Run => b"lgr_",
+        }
+    }
+}
+
+impl Token {
+    pub fn generate(kind: TokenKind) -> Self {
+        let mut text = [0; TOKEN_BYTES];
+        let (prefix, digits) = text.split_at_mut(PREFIX_BYTES);
+        prefix.copy_from_slice(kind.prefix());
+        let _ = hex::encode_to_slice(rand::random::<[u8; RANDOM_BYTES]>(), digits);
+        Self(text)
+    }
+
+    pub fn parse(text: &[u8]) -> Option<(TokenKind, Self)> {
+        let kind = [TokenKind::Key, TokenKind::Run].into_iter().find(|kind| text.starts_with(kind.prefix()))?;
+        Some((kind, Self(text.try_into().ok()?)))
+    }
+
+    pub fn hash(&self) -> TokenHash {
+        let mut hash = TokenHash::default();
+        hash.copy_from_slice(digest(&SHA256, &self.0).as_ref());
+        hash
+    }
+
+    pub fn expose(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+/// Replaces everything that has the form of a run token, and each occurrence of `also`.
+///
+/// Going by form also catches the tokens of a task's earlier runs, and of runs begun before a restart.
+pub fn hide_run_tokens(content: Bytes, also: Option<&[u8]>) -> Bytes {
+    static PREFIX: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(TokenKind::Run.prefix()));
+
+    let is_token = |at: &usize| {
+        content.get(at + PREFIX_BYTES..at + TOKEN_BYTES).is_some_and(|digits| digits.iter().all(u8::is_ascii_hexdigit))
+    };
+    let mut found: Vec<_> = PREFIX.find_iter(&content).filter(is_token).map(|at| (at, TOKEN_BYTES)).collect();
+    if let Some(secret) = also {
+        found.extend(memchr::memmem::find_iter(&content, secret).map(|at| (at, secret.len())));
+        found.sort_unstable();
+    }
+    if found.is_empty() {
+        return content;
+    }
+    let (mut hidden, mut copied) = (Vec::with_capacity(content.len()), 0);
+    for (at, length) in found {
+        hidden.extend_from_slice(content.get(copied..at).unwrap_or_default());
+        hidden.extend_from_slice(REDACTED);
+        copied = copied.max(at + length);
+    }
+    hidden.extend_from_slice(&content[copied..]);
+    hidden.into()
+}
