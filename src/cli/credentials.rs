@@ -21,10 +21,12 @@ pub(super) async fn key(command: Key, options: &Options) -> Result<()> {
             if options.json {
                 return output::json(&created);
             }
-            output::note(format_args!(
-                "Key {} for {}. It is shown only this once:",
-                created.record.id, created.record.principal
-            ));
+            if std::io::stdout().is_terminal() {
+                output::note(format_args!(
+                    "Key {} for {}, shown only this once:",
+                    created.record.id, created.record.principal
+                ));
+            }
             Ok(output::line(created.key)?)
         }
         Key::List => output::list(

@@ -21,7 +21,7 @@ use self::arguments::{Arguments, Command, Options};
 
 pub fn main() -> ExitCode {
     let Arguments { options, command } = Arguments::parse();
-    let level = if matches!(command, Command::Serve(_)) { "legate=info" } else { "legate=warn" };
+    let level = if matches!(command, Command::Serve(_)) { "legate=info" } else { "legate=error" };
     tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::try_from_env("LEGATE_LOG").unwrap_or_else(|_| level.into()))
         .with_writer(std::io::stderr)

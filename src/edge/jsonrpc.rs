@@ -37,7 +37,7 @@ pub(super) async fn serve(broker: Arc<Broker>, agent: Principal, head: Parts, bo
 
 /// The Python SDK hides the body of any status but 200, so only those that proxies and clients act on are kept.
 fn keeps_status(reason: Reason) -> bool {
-    matches!(reason, Reason::Unauthenticated | Reason::TooLarge | Reason::RateLimited | Reason::Overloaded)
+    matches!(reason, Reason::Unauthenticated | Reason::TooLarge | Reason::Overloaded)
 }
 
 impl Wire for Envelope {

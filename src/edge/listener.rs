@@ -137,14 +137,19 @@ impl<H: Handler> Shared<H> {
             .max_concurrent_streams(1000)
             .max_header_list_size(u32::try_from(self.directory.load().config.limits.max_headers.0).unwrap_or(u32::MAX))
             .serve_connection(TokioIo::new(io), service);
-        // HTTP/2 has no timeout for headers. A connection with no new request is asked to close once its streams end.
+        // HTTP/2 has no timeout for headers. A connection that brings no request is closed, and one that brings
+        // no more is asked to close once its streams end.
+        let mut connection = pin!(connection);
+        let first_use = self.stop.run_until_cancelled(timeout(header_timeout, connection.as_mut())).await;
+        if matches!(first_use, Some(Ok(_))) || !was_used.load(Ordering::Relaxed) {
+            return;
+        }
         let unused = async {
-            sleep(header_timeout).await;
             while was_used.swap(false, Ordering::Relaxed) {
                 sleep(header_timeout).await;
             }
         };
-        close_when(pin!(connection), self.stop.run_until_cancelled(unused), http2::Connection::graceful_shutdown).await;
+        close_when(connection, self.stop.run_until_cancelled(unused), http2::Connection::graceful_shutdown).await;
     }
 }
 

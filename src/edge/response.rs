@@ -44,7 +44,7 @@ pub(super) fn with_status_of(reason: Reason, mut response: Response<Body>) -> Re
     *response.status_mut() = StatusCode::from_u16(reason.http_status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
     let header = match reason {
         Reason::Unauthenticated => Some((WWW_AUTHENTICATE, "Bearer realm=\"legate\"")),
-        Reason::Overloaded | Reason::RateLimited => Some((RETRY_AFTER, "1")),
+        Reason::Overloaded => Some((RETRY_AFTER, "1")),
         _ => None,
     };
     response.headers_mut().extend(header.map(|(name, value)| (name, HeaderValue::from_static(value))));

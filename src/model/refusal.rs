@@ -49,7 +49,6 @@ reasons! {
     LinkRequired = "LINK_REQUIRED", 403;
     AgentNotFound = "AGENT_NOT_FOUND", 404;
     TooLarge = "TOO_LARGE", 413;
-    RateLimited = "RATE_LIMITED", 429;
     AgentUnavailable = "AGENT_UNAVAILABLE", 502;
     Overloaded = "OVERLOADED", 503;
     DeadlineExceeded = "DEADLINE_EXCEEDED", 504;

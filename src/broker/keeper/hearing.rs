@@ -24,6 +24,9 @@ impl Keeper {
             return;
         }
         self.learn_ids(&event, is_first);
+        if let Some((run, status)) = self.run.as_mut().zip(event.status()) {
+            run.note_agents_state(status.state);
+        }
         if is_first {
             match event {
                 Event::Message(message) => return self.hold_reply(message),

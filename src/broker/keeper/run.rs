@@ -129,6 +129,11 @@ impl Run {
         self.progress.as_ref().map_or(self.stored_as_sent, |progress| progress.is_sent())
     }
 
+    /// After a restart, a task that no longer waits shows that the message was sent.
+    pub(super) fn note_agents_state(&mut self, state: TaskState) {
+        self.stored_as_sent |= self.progress.is_none() && !state.is_interrupted();
+    }
+
     pub(super) fn is_announced(&self) -> bool {
         self.announce_at.is_none()
     }
@@ -186,6 +191,9 @@ impl Keeper {
         drop(lease);
         if run.before.is_some() {
             self.set_status(Status::new(TaskState::Working, None));
+            // A first message that a crash makes arrive twice leaves a spare task at the agent. A reply would
+            // change this one twice, so its run is committed before it is sent.
+            self.unsaved.hurry();
         }
 
         request.message.task_id = self.record.agent_task.clone();

@@ -1,0 +1,40 @@
+//! A disk that takes no more.
+
+use rlimit::{INFINITY, Resource, prlimit};
+
+use crate::support::*;
+
+/// No file of the gateway can be written past `size`, which fails a write as a full disk does.
+fn limit_files(legate: &Legate, size: u64) {
+    prlimit(legate.pid(), Resource::FSIZE, Some((size, INFINITY)), None).unwrap();
+}
+
+#[tokio::test]
+async fn a_full_disk_refuses_new_work_acknowledges_nothing_and_loses_nothing() {
+    let agent = Agent::start().await;
+    let (mut legate, app) = front(&agent.url, "").await;
+    let (earlier, mut stream) = (app.task("earlier").await, app.stream("hold;while full").await);
+    let open = stream.task().await;
+    app.reread(&open).await;
+    limit_files(&legate, std::fs::metadata(legate.path("data/legate.db-wal")).unwrap().len());
+
+    let unlucky = message("served but not kept");
+    assert_eq!(reason(&app.rpc("SendMessage", json!({"message": unlucky})).await), "OVERLOADED");
+    assert_eq!(reason(&app.send("never sent").await), "OVERLOADED");
+    agent.release();
+    let events = stream.rest().await;
+    assert_eq!(reason(events.last().unwrap()), "OVERLOADED");
+    assert_lacks!(json!(events), "COMPLETED");
+    assert_eq!(reason(&app.rpc("GetTask", json!({"id": open["id"]})).await), "OVERLOADED");
+    assert_eq!(app.reread(&earlier).await, earlier);
+    assert_has!(legate.fails("key create acme/late").await, "the store failed");
+    assert_has!(legate.log(), "the store cannot write");
+
+    limit_files(&legate, INFINITY);
+    until("it takes work again", async || app.send("later").await["result"].is_object()).await;
+    let (kept, finished) = (app.task_for(unlucky).await, app.wait_for(&open, "COMPLETED").await);
+    legate.crash_and_restart().await;
+    assert_eq!(answer_text(&app.reread(&kept).await), "served but not kept");
+    assert_eq!(answer_text(&app.reread(&finished).await), "while full");
+    assert_eq!((agent.messages().len(), legate.charged_calls().await), (4, 4));
+}

@@ -1,0 +1,97 @@
+//! A repeated message gets its first answer.
+
+use futures_util::future::join_all;
+
+use crate::support::*;
+
+#[tokio::test]
+async fn copies_that_arrive_together_or_after_a_restart_share_one_run_and_one_charge() {
+    let agent = Agent::start().await;
+    let (mut legate, app) = front(&agent.url, "").await;
+    let (slow, direct) = (message("sleep 200;done"), json!({"message": message("reply")}));
+    let tasks = join_all((0..30).map(|_| app.task_for(slow.clone()))).await;
+    assert!(state(&tasks[0]) == "COMPLETED" && tasks.iter().all(|task| *task == tasks[0]));
+    let reply = app.result("SendMessage", direct.clone()).await;
+
+    legate.crash_and_restart().await;
+    assert_eq!(app.task_for(slow.clone()).await, tasks[0]);
+    assert_eq!(
+        app.open("SendStreamingMessage", json!({"message": slow})).await.rest().await,
+        [json!({"task": tasks[0]})]
+    );
+    assert_eq!(app.result("SendMessage", direct).await, reply);
+    assert_eq!((agent.messages().len(), legate.charged_calls().await, legate.audit().await.len()), (2, 2, 2));
+}
+
+#[tokio::test]
+async fn a_retry_after_a_crash_joins_the_run_that_is_still_open() {
+    let agent = Agent::start().await;
+    let (mut legate, app) = front(&agent.url, "").await;
+    let held = message("hold;done");
+    let task = app.open("SendStreamingMessage", json!({"message": held})).await.task().await;
+    legate.crash_and_restart().await;
+    let mut again = app.open("SendStreamingMessage", json!({"message": held})).await;
+    assert_eq!(again.task().await["id"], task["id"]);
+    agent.release();
+    assert_eq!(state(&again.rest().await.last().unwrap()["statusUpdate"]), "COMPLETED");
+    assert_eq!(agent.messages().len(), 1);
+}
+
+#[tokio::test]
+async fn a_repeated_reply_is_not_refused_for_its_task_having_ended() {
+    let agent = Agent::start().await;
+    let (_legate, app) = front(&agent.url, "").await;
+    let mut reply = message("this one");
+    reply["taskId"] = app.task("ask").await["id"].take();
+    assert_eq!(app.task_for(reply.clone()).await, app.task_for(reply).await);
+    assert_eq!(agent.messages().len(), 2);
+}
+
+#[tokio::test]
+async fn other_content_another_owner_or_another_agent_makes_a_new_message() {
+    let agent = Agent::start().await;
+    let (legate, app) = front(&agent.url, &(entry("b", &agent.url) + "deduplicate = false")).await;
+    let original = message("done");
+    app.task_for(original.clone()).await;
+    for (field, value) in
+        [("parts", json!([{"text": "other"}])), ("contextId", json!("c")), ("metadata", json!({"a": 1}))]
+    {
+        let mut changed = original.clone();
+        changed[field] = value;
+        app.task_for(changed).await;
+    }
+    for caller in [legate.caller("acme/other", "acme/a").await, app.at("acme/b"), app.at("acme/b")] {
+        caller.task_for(original.clone()).await;
+    }
+    assert_eq!(agent.messages().len(), 7);
+}
+
+#[tokio::test]
+async fn a_message_that_never_reached_the_agent_can_be_retried() {
+    let port = free_port();
+    let (legate, app) = front(&format!("http://127.0.0.1:{port}"), "").await;
+    let params = json!({"message": message("done")});
+    for refused in join_all((0..10).map(|_| app.rpc("SendMessage", params.clone()))).await {
+        assert_eq!(reason(&refused), "AGENT_UNAVAILABLE");
+    }
+    let _agent = Agent::start_on(port).await;
+    assert_eq!(state(&app.result("SendMessage", params).await["task"]), "COMPLETED");
+    assert_eq!(legate.charged_calls().await, 1);
+}
+
+#[tokio::test]
+async fn a_linked_retry_joins_its_first_copy_but_never_its_own_ancestor() {
+    let agent = Agent::start().await;
+    let more = "outbound = [\"acme/*\"]\nallow_revisit = true\n";
+    let (_legate, app) = front(&agent.url, &format!("{more}{}{more}", entry("b", &agent.url))).await;
+    let params = json!({"message": message("hold"), "configuration": {"returnImmediately": true}});
+    let send = async |caller: &Caller, agent_name| {
+        let id = caller.at(agent_name).result("SendMessage", params.clone()).await["task"]["id"].take();
+        (id, caller.with_key(agent.messages().pop().unwrap().header("legate-run").unwrap()))
+    };
+    let (_, in_a) = send(&app, "acme/a").await;
+    let (first, in_b) = send(&in_a, "acme/b").await;
+    assert_eq!(send(&in_a, "acme/b").await.0, first);
+    let (_, in_a_again) = send(&in_b, "acme/a").await;
+    assert_ne!(send(&in_a_again, "acme/b").await.0, first);
+}
