@@ -25,7 +25,8 @@ class Echo(AgentExecutor):
             await event_queue.enqueue_event(new_agent_text_message("a direct reply"))
             return
         task = context.current_task or new_task(context.message)
-        await event_queue.enqueue_event(task)
+        if context.current_task is None:
+            await event_queue.enqueue_event(task)
         updater = TaskUpdater(event_queue, task.id, task.context_id)
         if text == "ask":
             await updater.requires_input(updater.new_agent_message(parts("Which one?")), final=True)
