@@ -34,12 +34,10 @@ pub struct GatewayBuilder {
 /// A gateway that is serving. Stop it with [`Gateway::shutdown`]; dropping it only closes its listeners.
 pub struct Gateway {
     broker: Arc<Broker>,
-    edge: Arc<Edge>,
     secrets: Arc<Secrets>,
     supplies: Supplies,
     /// As it was at start, which is what is in force.
     server: Server,
-    url: String,
     admin_address: SocketAddr,
     stop: DropGuard,
     services: TaskTracker,
@@ -82,16 +80,15 @@ impl GatewayBuilder {
         {
             tracing::warn!("cannot note the admin address in data_dir: {cause}");
         }
-        let broker = Broker::start(store, startup, &secrets, directory).await?;
-        let url = format!("{scheme}://{}", dialable(address));
-        let edge = Edge::new(broker.clone(), url.clone());
-        let admin = Admin::new(broker.clone(), secrets.clone(), url.clone());
+        let broker =
+            Broker::start(store, startup, &secrets, directory, format!("{scheme}://{}", dialable(address))).await?;
+        let (edge, admin) = (Edge::new(broker.clone()), Admin::new(broker.clone(), secrets.clone()));
         let (stop, services) = (CancellationToken::new(), TaskTracker::new());
-        services.spawn(listener.serve(edge.clone(), broker.directory.clone(), stop.clone()));
+        services.spawn(listener.serve(edge, broker.directory.clone(), stop.clone()));
         services.spawn(admin_listener.serve(admin, broker.directory.clone(), stop.clone()));
         services.spawn(stop.clone().run_until_cancelled_owned(broker.clone().keep_house()));
         services.close();
-        Ok(Gateway { broker, edge, secrets, supplies, server, url, admin_address, stop: stop.drop_guard(), services })
+        Ok(Gateway { broker, secrets, supplies, server, admin_address, stop: stop.drop_guard(), services })
     }
 }
 
@@ -102,7 +99,7 @@ impl Gateway {
 
     /// Where it listens, with no final slash.
     pub fn url(&self) -> &str {
-        &self.url
+        &self.broker.cards.local_url
     }
 
     pub fn admin_address(&self) -> SocketAddr {
@@ -111,7 +108,7 @@ impl Gateway {
 
     /// An agent's address, as its card gives it.
     pub fn agent_url(&self, agent: &str) -> Result<String, GatewayError> {
-        Ok(self.edge.url_of(&agent.parse()?))
+        Ok(self.broker.url_of(&agent.parse()?))
     }
 
     /// Returns the key, which cannot be read again.

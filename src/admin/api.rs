@@ -13,6 +13,7 @@ use crate::model::{Id, Money, Principal, RunOutcome, Timestamp};
 use crate::outbox::TroubledDelivery;
 use crate::protocol::{TaskState, Text};
 use crate::store::{KeyRecord, RunQuery, Usage};
+use crate::upstream::Report;
 use crate::vault::SecretInfo;
 
 #[rpc(server, client)]
@@ -42,6 +43,19 @@ pub trait Admin {
     /// Returns whether the gateway keeps the master key in its own file.
     #[method(name = "secret_rotate")]
     async fn secret_rotate(&self) -> RpcResult<bool>;
+
+    /// The keys' ids, the newest first. So do the next two.
+    #[method(name = "signing_key_list")]
+    async fn signing_key_list(&self) -> RpcResult<Vec<String>>;
+
+    #[method(name = "signing_key_rotate")]
+    async fn signing_key_rotate(&self) -> RpcResult<Vec<String>>;
+
+    #[method(name = "signing_key_retire")]
+    async fn signing_key_retire(&self) -> RpcResult<Vec<String>>;
+
+    #[method(name = "doctor", param_kind = map)]
+    async fn doctor(&self, agent: Principal, probe: Option<String>) -> RpcResult<Report>;
 
     #[method(name = "task_list", param_kind = map)]
     async fn task_list(&self, filter: TaskFilter) -> RpcResult<Vec<TaskSummary>>;

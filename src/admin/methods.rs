@@ -13,17 +13,17 @@ use serde_json::value::RawValue;
 
 use super::api::{AdminServer, AuditEntry, NewKey, TaskFilter, TaskSummary};
 use crate::broker::{Broker, Erasure};
-use crate::config::Span;
+use crate::config::{Location, Span};
 use crate::model::{Id, Principal, RunRecord};
 use crate::outbox::TroubledDelivery;
 use crate::protocol::{Encode, Version};
 use crate::store::{KeyRecord, RunQuery, TaskQuery, TaskRecord, Usage};
+use crate::upstream::{Report, examine};
 use crate::vault::{SecretInfo, Secrets};
 
 pub(super) struct Methods {
     pub broker: Arc<Broker>,
     pub secrets: Arc<Secrets>,
-    pub local_url: String,
 }
 
 fn failed(cause: impl Display) -> ErrorObjectOwned {
@@ -34,8 +34,8 @@ fn failed(cause: impl Display) -> ErrorObjectOwned {
 impl AdminServer for Methods {
     async fn gateway_url(&self) -> RpcResult<String> {
         // A certificate is for the public name.
-        let public_url = self.broker.directory.load().config.server.public_url.clone();
-        Ok(public_url.filter(|_| self.local_url.starts_with("https:")).unwrap_or_else(|| self.local_url.clone()))
+        let local_url = &self.broker.cards.local_url;
+        Ok(if local_url.starts_with("https:") { self.broker.public_url() } else { local_url.clone() })
     }
 
     async fn key_create(&self, principal: Principal, expires: Option<Span>) -> RpcResult<NewKey> {
@@ -66,6 +66,30 @@ impl AdminServer for Methods {
     async fn secret_rotate(&self) -> RpcResult<bool> {
         self.secrets.rotate().await.map_err(failed)?;
         Ok(self.secrets.master().is_in_file())
+    }
+
+    async fn signing_key_list(&self) -> RpcResult<Vec<String>> {
+        Ok(self.broker.cards.keys.ids())
+    }
+
+    async fn signing_key_rotate(&self) -> RpcResult<Vec<String>> {
+        self.broker.cards.keys.rotate().await.map_err(failed)?;
+        self.signing_key_list().await
+    }
+
+    async fn signing_key_retire(&self) -> RpcResult<Vec<String>> {
+        self.broker.cards.keys.retire().await.map_err(failed)?;
+        self.signing_key_list().await
+    }
+
+    async fn doctor(&self, agent: Principal, probe: Option<String>) -> RpcResult<Report> {
+        let directory = self.broker.directory.load_full();
+        match directory.target(&agent).map(|target| &target.config.location) {
+            Some(Location::Remote(remote)) => {
+                Ok(examine(remote, &directory.config.limits, Some(&self.secrets), probe.as_deref()).await)
+            }
+            _ => Err(failed(format!("the running gateway dials no agent or peer {agent}"))),
+        }
     }
 
     async fn task_list(&self, TaskFilter { caller, agent, state, limit }: TaskFilter) -> RpcResult<Vec<TaskSummary>> {

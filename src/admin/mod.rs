@@ -25,8 +25,8 @@ pub struct Admin {
 }
 
 impl Admin {
-    pub fn new(broker: Arc<Broker>, secrets: Arc<Secrets>, local_url: String) -> Arc<Self> {
-        let methods = methods::Methods { broker, secrets: secrets.clone(), local_url }.into_rpc().into();
+    pub fn new(broker: Arc<Broker>, secrets: Arc<Secrets>) -> Arc<Self> {
+        let methods = methods::Methods { broker, secrets: secrets.clone() }.into_rpc().into();
         Arc::new(Self { secrets, methods })
     }
 }

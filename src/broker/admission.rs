@@ -1,13 +1,13 @@
 //! The checks between a call and a run, and the record that a refusal leaves.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 
 use super::caller::run_is_over;
 use super::open_runs::{OpenRun, Permit, Standing};
 use super::{Broker, Call, Caller};
 use crate::config::Kind;
-use crate::model::{Money, Principal, Reason, Refusal, RunOutcome, RunRecord, Timestamp};
+use crate::model::{Id, Money, Principal, Reason, Refusal, RunOutcome, RunRecord, Timestamp};
 use crate::policy::{self, Ask};
 use crate::store::{Change, First};
 use crate::upstream::{Directory, Target, TraceId};
@@ -34,17 +34,17 @@ impl Broker {
     }
 
     /// Refuses a caller with no credential before its request is read, unless the agent admits such callers.
-    pub fn screen(&self, caller: &Caller, agent: &Principal) -> Result<(), Refusal> {
-        let is_open = || self.directory.load().target(agent).is_some_and(|target| target.config.admits_anonymous());
-        if caller.name().is_anonymous() && !is_open() {
-            Err(policy::as_told_to_caller(caller.name(), agent, None))
-        } else {
-            Ok(())
-        }
+    /// Where only the request says which agent it is for, any that does is enough.
+    pub fn screen(&self, caller: &Caller, agent: Option<&Principal>) -> Result<(), Refusal> {
+        let is_open = |directory: &Directory| match agent {
+            Some(agent) => directory.target(agent).is_some_and(|target| target.config.admits_anonymous()),
+            None => directory.targets().any(|target| target.config.admits_anonymous()),
+        };
+        if caller.name().is_anonymous() && !is_open(&self.directory.load()) { Err(policy::needs_key()) } else { Ok(()) }
     }
 
     /// Records the true reason, and returns the one that the caller may know.
-    pub(super) async fn deny(&self, directory: &Directory, call: &Call, Denial(refusal): Denial) -> Refusal {
+    pub(super) async fn deny(self: &Arc<Self>, directory: &Directory, call: &Call, Denial(refusal): Denial) -> Refusal {
         self.record_refusal(directory, call, refusal.as_ref().map_or(Reason::AgentNotFound, |refusal| refusal.reason))
             .await;
         let refused = directory.target(&call.agent).map(|target| &*target.config).zip(refusal);
@@ -57,6 +57,7 @@ impl Broker {
         directory: &Directory,
         target: &Target,
         call: &Call,
+        task: Id,
         blocks: bool,
         now: Timestamp,
     ) -> Result<Admitted, Refusal> {
@@ -94,7 +95,8 @@ impl Broker {
             );
         }
 
-        let record = RunRecord { price: target.config.price, ..self.run_record(call, position.depth, now) };
+        let record =
+            RunRecord { task: Some(task), price: target.config.price, ..self.run_record(call, position.depth, now) };
         let runs_in_chain = parent.as_ref().map_or_else(Arc::default, |parent| parent.runs_in_chain.clone());
         runs_in_chain.fetch_add(1, Ordering::Relaxed);
         let standing = Standing {
@@ -107,13 +109,12 @@ impl Broker {
             trace: parent.as_ref().map(|run| run.standing.trace).or(call.trace).unwrap_or_else(TraceId::random),
             token: token_hash,
         };
-        let (owner, agent, is_over) = (claim.owner.clone(), call.agent.clone(), AtomicBool::new(false));
-        let run = OpenRun { serial: record.serial, owner, agent, standing, runs_in_chain, is_over };
+        let run = OpenRun::new(&record, task, standing, runs_in_chain);
         Ok(Admitted { permit: table.open(run, &self.open_runs), token, record })
     }
 
     /// Anonymous callers leave none, or anyone could fill the disk.
-    pub(super) async fn record_refusal(&self, directory: &Directory, call: &Call, reason: Reason) {
+    pub(super) async fn record_refusal(self: &Arc<Self>, directory: &Directory, call: &Call, reason: Reason) {
         let Caller { claim, run } = &call.caller;
         if claim.owner.caller.is_anonymous() || !self.store.is_writable() {
             return;
@@ -127,6 +128,9 @@ impl Broker {
         let now = Timestamp::now();
         let record = self.run_record(call, depth.max(stated_depth.unwrap_or(0)), now);
         let record = RunRecord { end: Some((RunOutcome::Refused(reason), now)), ..record };
+        if let Some(parent) = run {
+            self.wait_until_saved(parent).await;
+        }
         // The call is refused either way, and the store logs its own failure.
         let _ = self.store.commit(vec![Change::PutRun { record, first: First::Yes, digest: None, resume: None }]).await;
     }

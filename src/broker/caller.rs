@@ -9,7 +9,7 @@ use super::{Broker, Reply};
 use crate::model::{Lease, Owner, Principal, Reason, Refusal, Timestamp};
 use crate::policy::Claim;
 use crate::protocol::{Answer, Code, Error, Event, Message, Request, SendRequest};
-use crate::upstream::{Delegator, TraceId};
+use crate::upstream::{Delegator, Passed, TraceId};
 use crate::vault::{Token, TokenKind};
 
 /// Only [`Broker::authenticate`] makes one.
@@ -27,6 +27,7 @@ pub struct Call {
     /// The `Legate-Depth` that came with it.
     pub stated_depth: Option<u32>,
     pub trace: Option<TraceId>,
+    pub passed: Option<Arc<Passed>>,
     /// Covers the request's content.
     pub lease: Lease,
 }
@@ -80,7 +81,7 @@ pub(super) fn run_is_over() -> Refusal {
 impl Delegator for Broker {
     async fn delegate(self: Arc<Self>, token: &Token, agent: Principal, message: Message) -> Result<Event, Error> {
         let caller = self.authenticate(Some(token.expose()))?;
-        let call = Call { caller, agent, stated_depth: None, trace: None, lease: self.budget.lease() };
+        let call = Call { caller, agent, stated_depth: None, trace: None, passed: None, lease: self.budget.lease() };
         match self.handle(call, Request::Send(Box::new(SendRequest::new(message)))).await? {
             Reply::Answer(Answer::Sent { event, .. }) => Ok(event),
             _ => Err(Code::Internal.error("A message led to neither a task nor a message").into()),

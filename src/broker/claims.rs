@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::{Broker, Call};
 use crate::model::{Id, Timestamp};
-use crate::protocol::{Encode, Error, Message, Version};
+use crate::protocol::{Encode, Error, Message, Version, fingerprint};
 use crate::store::Digest;
 
 const UNDECIDED_WAIT: Duration = Duration::from_millis(2);
@@ -85,7 +85,8 @@ impl Broker {
 
 /// The hash is fast, not cryptographic. So the keeper checks the owner again before it lets a repeat join.
 fn digest(call: &Call, message: &Message) -> Digest {
-    let mut content = message.to_json(Version::V1_0);
+    let mut content = Vec::with_capacity(256);
+    content.extend(fingerprint(&message.to_json(Version::V1_0)).to_le_bytes());
     for name in [&call.owner().caller, &call.owner().requester, &call.agent] {
         content.push(b' ');
         content.extend_from_slice(name.as_str().as_bytes());

@@ -8,13 +8,14 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 
 use super::Broker;
+use super::cards::Cards;
 use super::keeper::{Command, Keeper, Run};
 use super::tasks::EndedTasks;
 use crate::model::{Budget, IdSource};
 use crate::outbox::{Outbox, Webhooks};
 use crate::store::{OpenRunRecord, Startup, Store};
 use crate::upstream::Directory;
-use crate::vault::{Cipher, Keys, Secrets, VaultError, WebhookKeys};
+use crate::vault::{CardKeys, Cipher, Keys, Secrets, VaultError, WebhookKeys};
 
 const DRAIN_CHECK: Duration = Duration::from_millis(10);
 
@@ -22,16 +23,18 @@ impl Broker {
     pub async fn start(
         store: Arc<dyn Store>,
         startup: Startup,
-        secrets: &Secrets,
+        secrets: &Arc<Secrets>,
         directory: Directory,
+        local_url: String,
     ) -> Result<Arc<Self>, VaultError> {
         let directory = Arc::new(ArcSwap::from_pointee(directory));
-        let cipher = Cipher::new(&secrets.own_key("webhook-credentials").await?);
+        let cipher = Cipher::new(&secrets.own_key("callers-credentials").await?);
         let signing_keys = WebhookKeys::new(&secrets.own_key("webhook-signatures").await?);
         let broker = Arc::new(Self {
-            outbox: Outbox::new(store.clone(), Webhooks::new(directory.clone(), cipher, signing_keys)),
+            outbox: Outbox::new(store.clone(), Webhooks::new(directory.clone(), cipher.clone(), signing_keys)),
             keys: Keys::new(store.clone(), startup.keys),
             conversation_key: ring::hmac::Key::new(ring::hmac::HMAC_SHA256, &secrets.own_key("conversations").await?),
+            cards: Cards::new(CardKeys::open(secrets.clone()).await?, local_url),
             ids: IdSource::after(startup.last_serial),
             budget: Budget::default(),
             open_runs: Arc::default(),
@@ -39,6 +42,7 @@ impl Broker {
             keepers: Default::default(),
             ended_tasks: EndedTasks::new(),
             is_draining: false.into(),
+            cipher,
             directory,
             store,
         });
@@ -56,7 +60,7 @@ impl Broker {
             runs_in_chain.store(stored.runs_in_chain, Ordering::Relaxed);
             match task.zip(Run::reopen(self, stored, runs_in_chain.clone())) {
                 Some((task, run)) => {
-                    self.keepers.spawn(task, |inbox| Keeper::revive(self.clone(), task, Some(Box::new(run)), inbox))
+                    self.keepers.spawn(task, |inbox| Keeper::revive(self.clone(), task, Some(Box::new(run)), inbox));
                 }
                 None => tracing::error!("the record of open run {serial} is damaged"),
             }

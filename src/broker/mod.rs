@@ -2,6 +2,7 @@
 
 mod admission;
 mod caller;
+mod cards;
 mod claims;
 mod feed;
 mod keeper;
@@ -19,26 +20,31 @@ use std::sync::atomic::AtomicBool;
 use arc_swap::ArcSwap;
 
 pub use caller::{Call, Caller};
+pub use cards::JWKS_PATH;
 pub use feed::{Feed, News};
 pub use upkeep::Erasure;
 
+use self::cards::Cards;
 use self::claims::Claims;
 use self::open_runs::OpenRuns;
 use self::registry::Registry;
 use self::tasks::EndedTasks;
 use crate::model::{Budget, IdSource};
 use crate::outbox::Outbox;
-use crate::protocol::{Answer, Code, Error, Request, TaskView};
+use crate::protocol::{Answer, Error, Request, TaskView};
 use crate::store::Store;
 use crate::upstream::Directory;
-use crate::vault::Keys;
+use crate::vault::{Cipher, Keys};
 
 pub struct Broker {
     pub directory: Arc<ArcSwap<Directory>>,
     pub store: Arc<dyn Store>,
     pub keys: Keys,
+    pub cards: Cards,
     pub outbox: Arc<Outbox>,
     pub budget: Budget,
+    /// Seals the credentials that callers give with their tasks.
+    cipher: Cipher,
     ids: IdSource,
     /// Turns the `contextId` that a caller chose into the one that the agent sees.
     conversation_key: ring::hmac::Key,
@@ -62,6 +68,7 @@ impl Broker {
             Ok(target) => target,
             Err(denial) => return Err(Box::pin(self.deny(&directory, &call, denial)).await.into()),
         };
+        let is_read = matches!(request, Request::GetTask { .. } | Request::ListTasks(_));
         // The rarer operations are boxed, so that the common ones do not carry their size.
         let answer = match request {
             Request::Send(request) => return self.send(&directory, target, call, request, false).await,
@@ -83,10 +90,12 @@ impl Broker {
                 Answer::PushConfigs(Box::pin(self.push_configs(&call, &task_id)).await?)
             }
             Request::DeletePushConfig { task_id, id } => Box::pin(self.delete_push_config(&call, &task_id, id)).await?,
-            Request::GetExtendedAgentCard => {
-                return Err(Code::UnsupportedOperation.error("This agent has no extended card").into());
-            }
+            Request::GetExtendedAgentCard => Box::pin(self.extended_card(&directory, target, call)).await?,
         };
+        // Answers count until they are written, so callers that do not read cannot have more and more made.
+        if is_read {
+            self.budget.lease().try_grow(0, directory.config.limits.max_buffered.0)?;
+        }
         Ok(Reply::Answer(answer))
     }
 }

@@ -8,7 +8,7 @@ use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 
 use super::Caller;
-use crate::model::{Owner, Principal};
+use crate::model::{Id, Owner, Principal, RunRecord};
 use crate::policy::{Position, unlinked_depth};
 use crate::upstream::TraceId;
 use crate::vault::{Token, TokenHash};
@@ -34,11 +34,13 @@ struct Party {
 
 pub(super) struct OpenRun {
     pub serial: i64,
+    pub task: Id,
     pub owner: Owner,
     pub agent: Principal,
     pub standing: Standing,
     /// How many runs its chain has had.
     pub runs_in_chain: Arc<AtomicU32>,
+    pub is_saved: AtomicBool,
     pub is_over: AtomicBool,
 }
 
@@ -60,6 +62,11 @@ pub(super) struct Permit {
 }
 
 impl OpenRun {
+    pub fn new(record: &RunRecord, task: Id, standing: Standing, runs_in_chain: Arc<AtomicU32>) -> Self {
+        let (owner, agent, (is_saved, is_over)) = (record.owner.clone(), record.agent.clone(), Default::default());
+        Self { serial: record.serial, task, owner, agent, standing, runs_in_chain, is_saved, is_over }
+    }
+
     fn is_unlinked_call(&self) -> bool {
         self.standing.began_unlinked && self.standing.runs_above.is_empty()
     }

@@ -19,7 +19,7 @@ const LONGEST_SETTING: usize = 8192;
 pub(super) struct Webhook {
     pub config: PushConfig,
     pub lane: Text,
-    destination: Bytes,
+    pub destination: Bytes,
 }
 
 impl Broker {
@@ -65,15 +65,14 @@ impl Broker {
     }
 
     pub(super) fn open_push_configs(&self, record: &TaskRecord) -> Vec<PushConfig> {
-        let json =
-            record.push_configs.as_ref().and_then(|sealed| self.outbox.webhooks.cipher.open(&record.task.id, sealed));
+        let json = record.push_configs.as_ref().and_then(|sealed| self.cipher.open(&record.task.id, sealed));
         json.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default()
     }
 
     pub(super) fn seal_push_configs(&self, record: &TaskRecord, webhooks: &[Webhook]) -> Option<Bytes> {
         let configs: Vec<_> = webhooks.iter().map(|webhook| &webhook.config).collect();
         let json = serde_json::to_vec(&configs).ok().filter(|_| !configs.is_empty())?;
-        Some(self.outbox.webhooks.cipher.seal(&record.task.id, &json).into())
+        Some(self.cipher.seal(&record.task.id, &json).into())
     }
 
     pub(super) fn webhook(&self, record: &TaskRecord, config: PushConfig) -> Webhook {

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
@@ -10,6 +11,7 @@ use tokio_util::task::TaskTracker;
 use super::Broker;
 use super::admission::stopping;
 use super::keeper::{Command, Keeper, Responder};
+use super::open_runs::OpenRun;
 use crate::model::Id;
 use crate::protocol::Error;
 
@@ -27,11 +29,20 @@ impl Registry {
         self.inboxes.lock().contains_key(&id)
     }
 
-    /// Starts the keeper of a task that has none. `keep` is called once commands can reach the task.
+    /// Starts the keeper of a task that has none. `keep` is called once commands can reach the task, and
+    /// dropped if the gateway has stopped, which its watcher is then told.
     pub fn spawn<F: Future<Output = ()> + Send + 'static>(&self, id: Id, keep: impl FnOnce(Inbox) -> F) {
         let (sender, inbox) = mpsc::unbounded_channel();
-        self.inboxes.lock().insert(id, sender);
+        let mut inboxes = self.inboxes.lock();
+        // Taken under the lock, so that `stop` either waits for this keeper or has already refused it.
+        let Some(_counted) = (!self.is_stopping()).then(|| self.tracker.token()) else { return };
+        inboxes.insert(id, sender);
+        drop(inboxes);
         self.tracker.spawn(keep(inbox));
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.tracker.is_closed()
     }
 
     /// False if a command has come meanwhile.
@@ -57,7 +68,7 @@ impl Broker {
     /// Reads the task from the store first, if it has no keeper.
     pub(super) fn tell(self: &Arc<Self>, id: Id, command: Command) {
         let mut inboxes = self.keepers.inboxes.lock();
-        if self.keepers.tracker.is_closed() {
+        if self.keepers.is_stopping() {
             drop(inboxes);
             return command.refuse(stopping().into());
         }
@@ -67,6 +78,14 @@ impl Broker {
             sender
         };
         let _ = inboxes.entry(id).or_insert_with(revive).send(Box::new(command));
+    }
+
+    /// A run is committed no later than the first record that refers to it.
+    pub(super) async fn wait_until_saved(self: &Arc<Self>, run: &OpenRun) {
+        if !run.is_saved.load(Ordering::Relaxed) && !run.is_over.load(Ordering::Relaxed) {
+            // If its commit fails, so will the one that waits.
+            let _ = self.ask(run.task, Command::Read).await;
+        }
     }
 
     pub(super) async fn ask<T>(

@@ -1,6 +1,7 @@
 //! The path of a message, from an authorized call to a run.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use tokio::sync::oneshot;
 
@@ -57,23 +58,25 @@ impl Broker {
         watcher: Watcher,
     ) -> Result<(), Error> {
         let (now, message) = (Timestamp::now(), &request.message);
+        if let Some(config) = &request.push_config {
+            Box::pin(super::push::check(directory, config)).await?;
+        }
         let deduplicates = target.config.deduplicate && !call.caller.name().is_anonymous();
         let claim = match if deduplicates { self.novelty(&call, message, now).await? } else { Novelty::New(None) } {
             Novelty::New(claim) => claim,
             Novelty::Repeat((task, run)) => {
-                self.tell(task, Command::Join { run, owner: call.owner().clone(), agent: call.agent, watcher });
+                let push_config = request.push_config.map(Box::new);
+                self.tell(task, Command::Join { run, caller: call.caller, agent: call.agent, push_config, watcher });
                 return Ok(());
             }
         };
         let names_ids =
             message.task_id.is_some() || message.context_id.is_some() || !message.reference_task_ids.is_empty();
         let setting = if names_ids { Box::pin(self.setting(&call, message)).await? } else { Setting::default() };
-        if let Some(config) = &request.push_config {
-            Box::pin(super::push::check(directory, config)).await?;
-        }
         let blocks = !matches!(watcher, Watcher::Waiter { returns_early: true, .. });
         let now = Timestamp::now();
-        let Admitted { permit, token, record } = match self.admit(directory, target, &call, blocks, now) {
+        let id = setting.task.unwrap_or_else(|| self.ids.next(now));
+        let Admitted { permit, token, record } = match self.admit(directory, target, &call, id, blocks, now) {
             Ok(admitted) => admitted,
             Err(refusal) => {
                 Box::pin(self.record_refusal(directory, &call, refusal.reason)).await;
@@ -81,7 +84,9 @@ impl Broker {
             }
         };
 
-        let id = setting.task.unwrap_or_else(|| self.ids.next(now));
+        let parent = call.caller.run.clone().filter(|parent| !parent.is_saved.load(Ordering::Relaxed));
+        // Its commit then runs beside this call, and not after it.
+        parent.iter().for_each(|parent| self.tell(parent.task, Command::Wake));
         let position = &permit.run.standing.position;
         let context = Box::new(RunContext {
             token,
@@ -94,7 +99,19 @@ impl Broker {
         });
         let new_task = setting.task.is_none().then(|| self.new_task(id, &call, &request.message, &setting, now));
         let (endpoint, references, lease) = (target.endpoint.clone(), setting.references, call.lease);
-        let start = Start { permit, record, claim, request, context, endpoint, references, watcher, lease };
+        let start = Start {
+            permit,
+            parent,
+            record,
+            claim,
+            request,
+            context,
+            passed: call.passed,
+            endpoint,
+            references,
+            watcher,
+            lease,
+        };
         match new_task {
             Some(record) => self.keepers.spawn(id, |inbox| Keeper::begin(self.clone(), record, start, inbox)),
             None => self.tell(id, Command::Continue(Box::new(start))),

@@ -14,7 +14,7 @@ use super::{Broker, Call, Reply};
 use crate::model::{Id, Timestamp};
 use crate::protocol::{Code, Error, Event, Fields, ListQuery, Task, TaskPage, TaskView};
 use crate::store::{Cursor, Phase, TaskList, TaskQuery, TaskRecord};
-use crate::upstream::{self, Fault, Target};
+use crate::upstream::{self, Fault, Passed, Target};
 
 const CACHE_BYTES: u64 = 32 << 20;
 const CACHE_LIFE: Duration = Duration::from_mins(1);
@@ -143,7 +143,7 @@ impl Broker {
             return Err(not_cancelable(&format!("it is {}", record.task.status.state)));
         }
         // In a task of its own: what the agent answers must be kept even if the caller hangs up.
-        let canceling = tokio::spawn(self.clone().cancel_at_agent(target.clone(), record, extra));
+        let canceling = tokio::spawn(self.clone().cancel_at_agent(target.clone(), record, extra, call.passed.clone()));
         canceling.await.map_err(|_| super::admission::stopping())?
     }
 
@@ -152,9 +152,10 @@ impl Broker {
         target: Target,
         record: Arc<TaskRecord>,
         extra: Fields,
+        passed: Option<Arc<Passed>>,
     ) -> Result<Arc<Task>, Error> {
         let Some(task) = record.agent_task.clone() else { return self.ask(record.id, Command::Cancel).await };
-        let fault = match target.endpoint.call(upstream::Call::Cancel { task, extra }).first().await {
+        let fault = match target.endpoint.call(upstream::Call::Cancel { task, extra }, passed).first().await {
             Ok(Event::Message(_) | Event::Artifact(_)) => Fault::Nonsense("it is not a task".into()),
             Ok(event) => return self.ask(record.id, |responder| Command::Observe(Some(event), responder)).await,
             Err(fault) if fault.is(Code::TaskNotFound) => return self.ask(record.id, Command::Cancel).await,

@@ -62,7 +62,7 @@ impl Broker {
                 .store
                 .expired_tasks(Cutoffs { by_agent, otherwise: now - limits.task_retention.0 }, SEARCH_BATCH)
                 .await?;
-            self.delete(&expired, false).await?;
+            self.delete(&expired).await?;
             if expired.len() < SEARCH_BATCH {
                 break;
             }
@@ -79,12 +79,10 @@ impl Broker {
         };
         let open: HashSet<_> =
             self.store.open_tasks(Timestamp::from_millis(i64::MAX), usize::MAX).await?.into_iter().collect();
-        for task in tasks.iter().filter(|task| open.contains(task) || self.keepers.has(**task)) {
-            self.ask(*task, Command::Erase)
-                .await
-                .or_else(|error| if error.is(Code::TaskNotFound) { Ok(()) } else { Err(error) })?;
-        }
-        self.delete(&tasks, true).await?;
+        self.erase_kept(tasks.iter().filter(|task| open.contains(task) || self.keepers.has(**task))).await?;
+        self.delete(&tasks).await?;
+        // A keeper that has read its task meanwhile could write it back.
+        self.erase_kept(tasks.iter().filter(|task| self.keepers.has(**task))).await?;
         let erased: HashSet<_> = tasks.iter().collect();
         self.outbox.restart(|lane| task_of_lane(lane).is_some_and(|task| erased.contains(&task)));
         // Even with no task, so that a second try finishes what an interrupted one began.
@@ -95,9 +93,17 @@ impl Broker {
         Ok(tasks.len())
     }
 
-    async fn delete(&self, tasks: &[Id], erase: bool) -> store::Result<()> {
+    async fn erase_kept(self: &Arc<Self>, tasks: impl Iterator<Item = &Id>) -> Result<(), Error> {
+        for task in tasks.collect::<Vec<_>>() {
+            let erased = self.ask(*task, Command::Erase).await;
+            erased.or_else(|error| if error.is(Code::TaskNotFound) { Ok(()) } else { Err(error) })?;
+        }
+        Ok(())
+    }
+
+    async fn delete(&self, tasks: &[Id]) -> store::Result<()> {
         for batch in tasks.chunks(DELETE_BATCH) {
-            self.store.commit(batch.iter().map(|id| Change::DeleteTask { id: *id, erase }).collect()).await?;
+            self.store.commit(batch.iter().map(|id| Change::DeleteTask { id: *id }).collect()).await?;
             batch.iter().for_each(|id| self.ended_tasks.forget(*id));
         }
         Ok(())

@@ -49,6 +49,18 @@ pub(super) enum Command {
     /// Manage the tokens that the gateway shows to agents and peers
     #[command(subcommand)]
     Secret(Secret),
+    /// Manage the keys with which the gateway signs
+    #[command(subcommand)]
+    SigningKey(SigningKey),
+    /// Read an agent's card, and say what it offers and what is wrong with it
+    Doctor {
+        /// Where a card is found, or an agent or peer in the configuration
+        #[arg(value_name = "URL_OR_AGENT")]
+        target: String,
+        /// Also send it a message. That is a real call, though the gateway records none
+        #[arg(long, value_name = "TEXT", num_args = 0..=1, require_equals = true, default_missing_value = "Hello")]
+        probe: Option<String>,
+    },
     /// Send a message, and show the answer as it streams
     Call(Call),
     /// Say whether a call is allowed, and which rule decides it
@@ -118,6 +130,16 @@ pub(super) enum Secret {
     Remove { name: String },
     /// Seal everything under a new master key
     Rotate,
+}
+
+#[derive(Subcommand)]
+pub(super) enum SigningKey {
+    /// List the keys' ids, the newest first
+    List,
+    /// Add a new key. The older ones go on signing beside it
+    Rotate,
+    /// Drop all keys but the newest
+    Retire,
 }
 
 #[derive(Args)]

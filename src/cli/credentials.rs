@@ -1,11 +1,11 @@
-//! `legate key` and `legate secret`.
+//! `legate key`, `legate secret` and `legate signing-key`.
 
 use std::io::{IsTerminal, Read, stdin};
 
 use anyhow::{Context, Result};
 use serde_json::json;
 
-use super::arguments::{Key, Options, Secret};
+use super::arguments::{Key, Options, Secret, SigningKey};
 use super::connect::connect;
 use super::output;
 use crate::admin::{AdminClient, NewKey};
@@ -72,6 +72,16 @@ pub(super) async fn secret(command: Secret, options: &Options) -> Result<()> {
             output::done(options, &json!({"rotated": true}), text)
         }
     }
+}
+
+pub(super) async fn signing_key(command: SigningKey, options: &Options) -> Result<()> {
+    let admin = connect(options)?;
+    let ids = match command {
+        SigningKey::List => admin.ask(admin.client.signing_key_list()).await,
+        SigningKey::Rotate => admin.ask(admin.client.signing_key_rotate()).await,
+        SigningKey::Retire => admin.ask(admin.client.signing_key_retire()).await,
+    };
+    output::list(options, &ids?, ["ID"], |id| [id.clone()])
 }
 
 fn read_secret() -> Result<String> {

@@ -9,11 +9,12 @@ use serde_json::json;
 
 use super::arguments::Options;
 use super::output;
-use crate::config::{Config, Kind, Location};
+use crate::config::{Config, Kind, Location, Problem};
 use crate::edge::server_config;
 use crate::model::{Owner, Principal, Timestamp};
 use crate::policy::{self, Ask, Claim};
 use crate::upstream::http::Trust;
+use crate::vault::PinnedKeys;
 
 const STARTER: &str = include_str!("starter.toml");
 
@@ -33,10 +34,25 @@ pub(super) fn init(options: &Options) -> Result<()> {
 
 pub(super) fn check(options: &Options) -> Result<()> {
     let config = Config::load(options.file())?;
-    config.server.tls.as_ref().map(server_config).transpose().map_err(|cause| anyhow!(cause))?;
+    config
+        .server
+        .tls
+        .as_ref()
+        .map(server_config)
+        .transpose()
+        .map_err(|cause| Problem::at_setting(options.file(), &["server", "tls"], cause))?;
     for agent in config.agents.values() {
         if let Location::Remote(remote) = &agent.location {
-            remote.ca.as_deref().map(Trust::only).transpose().map_err(|cause| anyhow!("{}: {cause}", agent.name))?;
+            let at = |setting, cause| {
+                Problem::at_setting(options.file(), &[agent.kind.table(), agent.name.as_str(), setting], cause)
+            };
+            remote.ca.as_deref().map(Trust::only).transpose().map_err(|cause| at("ca", cause))?;
+            remote
+                .signing_keys
+                .as_deref()
+                .map(PinnedKeys::load)
+                .transpose()
+                .map_err(|cause| at("signing_keys", cause))?;
         }
     }
     let peers = config.agents.values().filter(|agent| agent.kind == Kind::Peer).count();

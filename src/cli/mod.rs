@@ -5,6 +5,7 @@ mod call;
 mod connect;
 mod credentials;
 mod demo;
+mod doctor;
 mod files;
 mod output;
 mod records;
@@ -57,12 +58,14 @@ async fn run(command: Command, options: &Options) -> Result<ExitCode> {
     match command {
         Command::Call(arguments) => return call::run(arguments, options).await,
         Command::Explain { caller, agent, requester } => return files::explain(caller, &agent, requester, options),
+        Command::Doctor { target, probe } => return doctor::run(&target, probe, options).await,
         Command::Demo { listen } => demo::run(listen).await,
         Command::Serve(arguments) => serve::run(arguments, options).await,
         Command::Init => files::init(options),
         Command::Check => files::check(options),
         Command::Key(command) => credentials::key(command, options).await,
         Command::Secret(command) => credentials::secret(command, options).await,
+        Command::SigningKey(command) => credentials::signing_key(command, options).await,
         Command::Tasks(arguments) => records::tasks(arguments, options).await,
         Command::Audit(arguments) => records::audit(arguments, options).await,
         Command::Usage => records::usage(options).await,

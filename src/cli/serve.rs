@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::arguments::{Options, Serve};
@@ -12,6 +12,7 @@ use super::connect::server_config;
 use super::output;
 use crate::config::{Config, Server};
 use crate::gateway::Gateway;
+use crate::model::Principal;
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(200);
 const LONE_AGENT: &str = "local/agent";
@@ -40,7 +41,10 @@ pub(super) async fn run(arguments: Serve, options: &Options) -> Result<()> {
     };
     let stamp = stamp(options.file());
     let config = match &arguments.agent {
-        Some(url) => lone_agent_config(url, options)?,
+        // A file that is there gives only its `[server]` table, which the other commands will read too.
+        Some(url) => {
+            Config { server: server_config(options)?.server, ..lone_agent(url, options).context("--agent")?.0 }
+        }
         None => Config::load(options.file())?,
     };
     let gateway = Gateway::builder(with_flags(config)).start().await?;
@@ -101,11 +105,10 @@ pub(super) fn stamp(file: &Path) -> Stamp {
     std::fs::metadata(file).ok().map(|file| (file.ino(), file.size(), file.ctime(), file.ctime_nsec()))
 }
 
-/// A file that is there gives only its `[server]` table, which the other commands will read too.
-fn lone_agent_config(url: &str, options: &Options) -> Result<Config> {
+/// A configuration that has only the agent at `url`, and that agent's name.
+pub(super) fn lone_agent(url: &str, options: &Options) -> Result<(Config, Principal)> {
     let text = format!("[agents.\"{LONE_AGENT}\"]\nurl = {}\ninbound = [\"local/*\"]", toml::Value::from(url));
-    let config = Config::parse(&text, options.file()).map_err(|problem| anyhow!("--agent: {}", problem.cause))?;
-    Ok(Config { server: server_config(options)?.server, ..config })
+    Ok((Config::parse(&text, options.file()).map_err(|problem| anyhow!("{}", problem.cause))?, LONE_AGENT.parse()?))
 }
 
 async fn introduce_lone_agent(gateway: &Gateway) -> Result<()> {

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
+use http::HeaderName;
 use serde::Deserialize;
 
 use super::file::{AgentTable, File, OrgTable};
@@ -31,7 +32,7 @@ pub(super) fn check_server_only(text: &str, path: &Path) -> Result<Config, Probl
     let source = Source::new(path, text);
     let table = toml::de::Deserializer::from(toml::de::DeTable::parse_recoverable(text).0);
     let ServerOnly { server } = ServerOnly::deserialize(table).map_err(|error| source.explain(&error))?;
-    Checker::new(source, path).config(File { server, ..File::default() })
+    Checker::new(source, path).config(File { server: Server { default_agent: None, ..server }, ..File::default() })
 }
 
 struct Checker<'a> {
@@ -66,6 +67,11 @@ impl<'a> Checker<'a> {
                 self.add_agent(&mut config, kind, name, table)?;
             }
         }
+        if let Some(name) = config.server.default_agent.as_ref().filter(|name| !config.agents.contains_key(*name)) {
+            let cause =
+                format!("default_agent names {name}, which is no agent or peer here{}", config.suggest_agent(name));
+            return Err(self.source.at(&["server", "default_agent"], cause));
+        }
         let mut agents: Vec<_> = config.agents.values().collect();
         agents.sort_by_key(|agent| &agent.name);
         agents.iter().try_for_each(|agent| self.targets_exist(&config, agent))?;
@@ -89,6 +95,13 @@ impl<'a> Checker<'a> {
                 return Err(at("public_url", "public_url must not have a query or a fragment"));
             }
             *text = url.as_str().trim_end_matches('/').into();
+        }
+        for text in server.cors_origins.iter_mut().filter(|text| *text != "*") {
+            let url = http_url(text, None).ok().filter(|url| url.path() == "/" && !url.as_str().contains('*'));
+            let url = url.ok_or_else(|| {
+                at("cors_origins", &format!("{text:?} is not an origin like \"https://app.acme.example\", or *"))
+            })?;
+            *text = url.origin().ascii_serialization();
         }
         if let Some(tls) = &mut server.tls {
             (tls.cert, tls.key) = (self.folder.join(&tls.cert), self.folder.join(&tls.key));
@@ -141,6 +154,9 @@ impl<'a> Checker<'a> {
             location: Location::read(table, kind, &self.folder).map_err(|(setting, cause)| at(setting, &cause))?,
             public: table.public,
             card: table.card,
+            forward_headers: (table.forward_headers.iter().map(|name| forwardable(name)))
+                .collect::<Result<_, _>>()
+                .map_err(|cause| at("forward_headers", &cause))?,
             inbound: table.inbound.clone(),
             outbound: table.outbound.clone().unwrap_or_default(),
             requesters: table.requesters.clone(),
@@ -199,6 +215,33 @@ impl<'a> Checker<'a> {
             None => Ok(()),
         }
     }
+}
+
+/// A caller's credential never goes upstream, and the gateway writes the protocol's and its own headers itself.
+fn forwardable(text: &str) -> Result<HeaderName, String> {
+    const OWN: [&str; 11] = [
+        "authorization",
+        "x-api-key",
+        "cookie",
+        "host",
+        "connection",
+        "keep-alive",
+        "te",
+        "upgrade",
+        "expect",
+        "accept",
+        "traceparent",
+    ];
+    const OWN_PREFIXES: [&str; 8] =
+        ["legate-", "a2a-", "x-a2a-", "content-", "transfer-", "accept-encoding", "proxy-", "grpc-"];
+
+    let name: HeaderName = text.parse().map_err(|_| format!("{text:?} is not a header's name"))?;
+    if OWN.contains(&name.as_str()) || OWN_PREFIXES.iter().any(|prefix| name.as_str().starts_with(prefix)) {
+        return Err(format!(
+            "{text} cannot be forwarded: it is a credential, or a header that the gateway writes itself"
+        ));
+    }
+    Ok(name)
 }
 
 fn listed_twice(name: &str) -> String {

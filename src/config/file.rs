@@ -10,7 +10,8 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
 use super::{Limits, Span};
-use crate::model::{Money, Pattern};
+use crate::model::{Money, Pattern, Principal};
+use crate::protocol::{Binding, Version};
 
 /// Legate's configuration.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -42,6 +43,12 @@ pub struct Server {
     pub data_dir: PathBuf,
     /// Serves callers over TLS.
     pub tls: Option<TlsFiles>,
+    /// Whose card is at /.well-known/agent-card.json, and who gets the gRPC calls that name no tenant.
+    pub default_agent: Option<Principal>,
+    /// Whether cards list gRPC. It is served either way.
+    pub advertise_grpc: bool,
+    /// The origins whose pages may call from a browser, such as https://app.acme.example, or *.
+    pub cors_origins: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -78,6 +85,15 @@ pub(super) struct AgentTable {
     pub card_url: Option<String>,
     /// The URL or path to call, in place of the one that the card gives.
     pub endpoint: Option<String>,
+    /// The binding to call it by, in place of the best that its card lists.
+    pub binding: Option<Binding>,
+    /// The version of A2A to speak to it, in place of the one that its card gives.
+    pub version: Option<Version>,
+    /// A JWKS file. Its card is refused unless one of these keys signed it.
+    pub signing_keys: Option<PathBuf>,
+    /// Headers that are passed on to it from callers.
+    #[serde(default)]
+    pub forward_headers: Vec<String>,
     /// The bearer token that the gateway shows it.
     pub token: Option<TokenSource>,
     /// A PEM file with the only certificate authorities to trust for it.
@@ -153,6 +169,9 @@ impl Default for Server {
             public_url: None,
             data_dir: "data".into(),
             tls: None,
+            default_agent: None,
+            advertise_grpc: false,
+            cors_origins: Vec::new(),
         }
     }
 }

@@ -6,6 +6,7 @@ use url::{Host, Url};
 
 use super::file::AgentTable;
 use super::{Kind, TokenSource, secret_name};
+use crate::protocol::{Binding, Version};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Location {
@@ -21,6 +22,9 @@ pub struct Remote {
     pub socket: Option<PathBuf>,
     pub card_url: Option<Url>,
     pub endpoint: Option<Url>,
+    pub binding: Option<Binding>,
+    pub version: Option<Version>,
+    pub signing_keys: Option<PathBuf>,
     pub token: Option<TokenSource>,
     pub ca: Option<PathBuf>,
 }
@@ -38,6 +42,9 @@ impl Location {
         if url == "in-process" {
             return Ok(Self::InProcess);
         }
+        if table.binding.zip(table.version).is_some_and(|(binding, version)| !binding.has(version)) {
+            return Err(("version", "the gateway speaks A2A 0.3 only over JSON-RPC".into()));
+        }
         let checked = |setting: &'static str, text: &str, base: Option<&Url>| {
             http_url(text, base).and_then(|url| private_enough(url, kind)).map_err(|cause| (setting, cause))
         };
@@ -52,6 +59,9 @@ impl Location {
         Ok(Self::Remote(Box::new(Remote {
             card_url: relative("card_url", &table.card_url)?,
             endpoint: relative("endpoint", &table.endpoint)?,
+            binding: table.binding,
+            version: table.version,
+            signing_keys: table.signing_keys.as_ref().map(|path| folder.join(path)),
             token: token.transpose()?,
             ca: table.ca.as_ref().map(|path| folder.join(path)),
             url,

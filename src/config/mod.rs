@@ -61,6 +61,7 @@ pub struct AgentConfig {
     pub location: Location,
     pub public: bool,
     pub card: CardStyle,
+    pub forward_headers: Vec<http::HeaderName>,
     pub inbound: Vec<Pattern>,
     pub outbound: Vec<Pattern>,
     pub requesters: Option<Vec<Pattern>>,

@@ -14,6 +14,13 @@ pub struct Problem {
     pub cause: String,
 }
 
+impl Problem {
+    /// A mistake that shows only when a setting is put to use.
+    pub(crate) fn at_setting(file: &Path, setting: &[&str], cause: String) -> Self {
+        Source::new(file, &std::fs::read_to_string(file).unwrap_or_default()).at(setting, cause)
+    }
+}
+
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.line {
@@ -69,6 +76,8 @@ impl<'a> Source<'a> {
                 Some(name) => format!("unknown {what} `{given}`; did you mean `{name}`?"),
                 None => format!("unknown {what} `{given}`; here there can be {}", known.join(", ")),
             }
+        } else if message.starts_with("invalid unquoted key") {
+            "a name that has a slash needs quotes, as in [agents.\"acme/assistant\"]".into()
         } else if message.ends_with("expected a string") {
             format!("{message}; put the value in quotes")
         } else {

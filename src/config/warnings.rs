@@ -1,9 +1,9 @@
-//! Finds what the file allows on one side of a call and not on the other.
+//! Finds what is allowed but probably not meant, such as an edge that only one side allows.
 
 use std::sync::Arc;
 
 use super::problem::Source;
-use super::{AgentConfig, Config, Kind, Problem, suggestion};
+use super::{AgentConfig, Config, Kind, Location, Problem, TokenSource, suggestion};
 use crate::model::{Pattern, Principal};
 
 pub(super) fn find(config: &Config, agents: &[&Arc<AgentConfig>], source: &Source<'_>) -> Vec<Problem> {
@@ -19,6 +19,12 @@ pub(super) fn find(config: &Config, agents: &[&Arc<AgentConfig>], source: &Sourc
         let mut warn = |setting: &str, item: &str, cause: String| {
             warnings.push(source.at(&[agent.kind.table(), name.as_str(), setting, item], cause));
         };
+        if let Location::Remote(remote) = &agent.location
+            && let Some(TokenSource::File(path)) = &remote.token
+            && !path.exists()
+        {
+            warn("token", "", format!("{name} cannot be called until {} exists", path.display()));
+        }
         for target in agent.outbound.iter().filter_map(|pattern| config.agents.get(pattern.exact()?)) {
             let other = &target.name;
             if !names(&target.inbound, name) {

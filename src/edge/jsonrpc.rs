@@ -9,16 +9,16 @@ use hyper::body::Incoming;
 use super::Body;
 use super::replying::{Wire, respond};
 use super::request::{receive, stated_version};
-use super::response::{JSON, refusal, whole, with_status_of};
+use super::response::{JSON, refusal, whole, with_status};
 use crate::broker::Broker;
 use crate::model::{Principal, Reason};
 use crate::protocol::jsonrpc::{Envelope, decode_call};
 use crate::protocol::{Error, Version};
 
 pub(super) async fn serve(broker: Arc<Broker>, agent: Principal, head: Parts, body: Incoming) -> Response<Body> {
-    let (envelope, reply) = {
-        let (call, json) = match receive(&broker, agent, &head, body).await {
-            Ok(received) => received,
+    let responding = {
+        let (call, json) = match receive(&broker, Some(&agent), &head, body).await {
+            Ok(received) => received.into_call(&broker, agent, &head.headers),
             Err(refused) => {
                 let keeps_status = keeps_status(refused.reason);
                 let mut response = refusal(refused);
@@ -30,9 +30,9 @@ pub(super) async fn serve(broker: Arc<Broker>, agent: Principal, head: Parts, bo
             decode_call(&json, stated_version(&head), broker.directory.load().config.limits.max_json_depth);
         // The head shares the connection's read buffer, which is free for the next request once it is dropped.
         drop(head);
-        (envelope, Box::pin(async move { broker.handle(call, request?).await }))
+        respond(envelope, broker, call, request)
     };
-    respond(envelope, reply).await
+    responding.await
 }
 
 /// The Python SDK hides the body of any status but 200, so only those that proxies and clients act on are kept.
@@ -41,6 +41,8 @@ fn keeps_status(reason: Reason) -> bool {
 }
 
 impl Wire for Envelope {
+    const HAS_ERRORS_IN_BODY: bool = true;
+
     fn version(&self) -> Version {
         self.version
     }
@@ -64,6 +66,6 @@ impl Wire for Envelope {
     fn failure(&self, error: &Error) -> Option<Response<Body>> {
         let (reason, mut json) = (error.reason().filter(|reason| keeps_status(*reason))?, Vec::new());
         self.encode_error(error, &mut json);
-        Some(with_status_of(reason, whole(JSON, json)))
+        Some(with_status(reason.http_status(), whole(JSON, json)))
     }
 }

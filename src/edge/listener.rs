@@ -31,6 +31,7 @@ const BACKLOG: u32 = 4096;
 /// Connections past the limit are told so, up to this many at once, and for this long. Others are just closed.
 const MOST_TURNED_AWAY: usize = 1024;
 const TURN_AWAY_TIMEOUT: Duration = Duration::from_secs(2);
+const LONGEST_STALL: Duration = Duration::from_hours(24);
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 /// How long a stopping gateway lets answers that are on their way be written.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -105,6 +106,10 @@ impl<H: Handler> Shared<H> {
     /// The flag says whether the caller speaks HTTP/2.
     async fn open(&self, tcp: TcpStream) -> io::Result<(Box<dyn Io>, bool)> {
         tcp.set_nodelay(true)?;
+        // Closes on a caller that has stopped reading, which would otherwise keep its answer in memory.
+        #[cfg(target_os = "linux")]
+        socket2::SockRef::from(&tcp)
+            .set_tcp_user_timeout(Some(self.directory.load().config.limits.body_timeout.0.min(LONGEST_STALL)))?;
         if let Some(acceptor) = &self.tls {
             let tls = acceptor.accept(tcp).await?;
             let is_http2 = tls.get_ref().1.alpn_protocol() == Some(b"h2");

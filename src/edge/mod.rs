@@ -1,11 +1,14 @@
 //! Listeners, authentication, and one thin adapter for each binding.
 
 mod cards;
+mod cors;
+mod grpc;
 mod jsonrpc;
 mod listener;
 mod replying;
 mod request;
 mod response;
+mod rest;
 mod router;
 mod tls;
 

@@ -1,12 +1,13 @@
 //! Turns the broker's reply into an HTTP response, and keeps the caller listening while there is nothing to say.
 
-use std::convert::Infallible;
 use std::future::poll_fn;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http::header::CACHE_CONTROL;
 use http::{HeaderValue, Response};
@@ -16,14 +17,18 @@ use tokio::time::{Instant, Sleep, sleep, timeout};
 
 use super::Body;
 use super::response::with_type;
-use crate::broker::{Feed, News, Reply};
-use crate::protocol::{Encode, Error, Version, sse};
+use crate::broker::{Broker, Call, Feed, News, Reply};
+use crate::model::Budget;
+use crate::protocol::{Encode, Error, ProtocolError, Request, Version, sse};
 
 /// Python clients give up after 5 silent seconds.
 const HEARTBEAT: Duration = Duration::from_secs(3);
 
 /// How a binding wraps results and errors.
 pub(super) trait Wire: Send + Unpin + 'static {
+    /// Whether an error needs no HTTP status, so that the response may begin before its outcome is known.
+    const HAS_ERRORS_IN_BODY: bool;
+
     fn version(&self) -> Version;
 
     fn streams(&self) -> bool;
@@ -47,6 +52,7 @@ enum Stage {
 struct Replying<W> {
     wire: W,
     stage: Stage,
+    budget: Budget,
 }
 
 /// The rest of a response whose head has been sent.
@@ -56,9 +62,23 @@ struct Remainder<W> {
     silence: Pin<Box<Sleep>>,
 }
 
-pub(super) async fn respond(wire: impl Wire, reply: BoxFuture<'static, Result<Reply, Error>>) -> Response<Body> {
-    let mut replying = Replying { wire, stage: Stage::Asking(reply) };
-    let first = match timeout(HEARTBEAT, poll_fn(|cx| replying.poll_chunk(cx))).await {
+pub(super) fn respond<W: Wire>(
+    wire: W,
+    broker: Arc<Broker>,
+    call: Call,
+    request: Result<Request, ProtocolError>,
+) -> impl Future<Output = Response<Body>> {
+    let (passed, budget) = (call.passed.clone(), broker.budget.clone());
+    let stage = Stage::Asking(Box::pin(async move { broker.handle(call, request?).await }));
+    begin(Replying { wire, stage, budget }).map(move |mut response| {
+        passed.iter().for_each(|passed| passed.write_activated(response.headers_mut()));
+        response
+    })
+}
+
+async fn begin<W: Wire>(mut replying: Replying<W>) -> Response<Body> {
+    let patience = if W::HAS_ERRORS_IN_BODY || replying.wire.streams() { HEARTBEAT } else { Duration::MAX };
+    let first = match timeout(patience, poll_fn(|cx| replying.poll_chunk(cx))).await {
         Ok(Ok(chunk)) => chunk,
         Ok(Err(error)) if let Some(response) = replying.wire.failure(&error) => return response,
         Ok(Err(error)) => replying.error_chunk(&error),
@@ -93,7 +113,7 @@ impl<W: Wire> Replying<W> {
                 Reply::Answer(answer) => {
                     let mut out = Vec::with_capacity(256);
                     self.wire.write_result(&mut out, |out| answer.encode(self.wire.version(), out));
-                    return Poll::Ready(Ok(out.into()));
+                    return Poll::Ready(Ok(self.budget.counted(out)));
                 }
             }
         }
@@ -113,12 +133,13 @@ impl<W: Wire> Replying<W> {
             Some(Err(error)) => out.extend_from_slice(&self.error_chunk(&error)),
             _ => {}
         }
-        Poll::Ready(Ok(out.into()))
+        Poll::Ready(Ok(self.budget.counted(out)))
     }
 
     fn error_chunk(&self, error: &Error) -> Bytes {
         let mut out = Vec::new();
         if self.wire.streams() {
+            out.extend_from_slice(if W::HAS_ERRORS_IN_BODY { b"" } else { b"event: error\n" });
             sse::encode(&mut out, |out| self.wire.write_error(error, out));
         } else {
             self.wire.write_error(error, &mut out);
@@ -133,9 +154,9 @@ impl<W: Wire> Replying<W> {
 
 impl<W: Wire> hyper::body::Body for Remainder<W> {
     type Data = Bytes;
-    type Error = Infallible;
+    type Error = std::io::Error;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Self::Error>>> {
         let Self { replying, first, silence } = &mut *self;
         let chunk = match first.take() {
             Some(chunk) => chunk,

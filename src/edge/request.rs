@@ -13,10 +13,11 @@ use tokio::time::timeout;
 use crate::broker::{Broker, Call, Caller};
 use crate::config::Limits;
 use crate::model::{Lease, Principal, Reason, Refusal};
-use crate::upstream::{A2A_VERSION, LEGATE_DEPTH, TRACEPARENT, TraceId};
+use crate::upstream::http::Gathering;
+use crate::upstream::{A2A_VERSION, LEGATE_DEPTH, Passed, TRACEPARENT, TraceId};
 use crate::vault::hide_run_tokens;
 
-const API_KEY: HeaderName = HeaderName::from_static("x-api-key");
+pub(super) const API_KEY: HeaderName = HeaderName::from_static("x-api-key");
 /// How long the rest of a refused body is read and thrown away.
 const LINGER: Duration = Duration::from_secs(5);
 
@@ -36,22 +37,26 @@ pub(super) fn stated_version(head: &Parts) -> Option<&str> {
     head.headers.get(A2A_VERSION).map(|value| value.to_str().unwrap_or("?")).or_else(in_query)
 }
 
-/// Authenticates the caller, and only then reads the body.
+/// A request whose caller is known, and whose body has been read.
+pub(super) struct Received {
+    caller: Caller,
+    lease: Lease,
+    pub content: Bytes,
+}
+
+/// Authenticates the caller, and only then reads the body. `agent` is `None` where only the body names it.
 pub(super) async fn receive(
     broker: &Broker,
-    agent: Principal,
+    agent: Option<&Principal>,
     head: &Parts,
     mut body: Incoming,
-) -> Result<(Call, Bytes), Refusal> {
+) -> Result<Received, Refusal> {
     let received = async {
         let caller = caller(broker, &head.headers)?;
-        broker.screen(&caller, &agent)?;
+        broker.screen(&caller, agent)?;
         let (directory, mut lease) = (broker.directory.load_full(), broker.budget.lease());
         let content = read(&mut body, &directory.config.limits, &mut lease).await?;
-        let stated_depth = head.headers.get_all(LEGATE_DEPTH).iter().filter_map(|value| depth(value.as_bytes())).max();
-        let trace = head.headers.get(TRACEPARENT).and_then(|value| TraceId::from_traceparent(value.as_bytes()));
-        // An agent that repeats its token in a message would hand it to the next agent, and to the store.
-        Ok((Call { caller, agent, stated_depth, trace, lease }, hide_run_tokens(content, None)))
+        Ok(Received { caller, lease, content })
     };
     let received = received.await;
     // Closing on a caller that is still sending would reset the connection before it has read why.
@@ -59,6 +64,19 @@ pub(super) async fn receive(
         tokio::spawn(timeout(LINGER, async move { while let Some(Ok(_)) = body.frame().await {} }));
     }
     received
+}
+
+impl Received {
+    /// Also returns the content, which must be JSON by now.
+    pub fn into_call(self, broker: &Broker, agent: Principal, headers: &HeaderMap) -> (Call, Bytes) {
+        let (Self { caller, lease, content }, directory) = (self, broker.directory.load());
+        let stated_depth = headers.get_all(LEGATE_DEPTH).iter().filter_map(|value| depth(value.as_bytes())).max();
+        let trace = headers.get(TRACEPARENT).and_then(|value| TraceId::from_traceparent(value.as_bytes()));
+        let passed =
+            directory.target(&agent).and_then(|target| Passed::from_request(headers, &target.config.forward_headers));
+        // An agent that repeats its token in a message would hand it to the next agent, and to the store.
+        (Call { caller, agent, stated_depth, trace, passed, lease }, hide_run_tokens(content, None))
+    }
 }
 
 fn depth(digits: &[u8]) -> Option<u32> {
@@ -69,18 +87,16 @@ fn depth(digits: &[u8]) -> Option<u32> {
 }
 
 async fn read(body: &mut Incoming, limits: &Limits, lease: &mut Lease) -> Result<Bytes, Refusal> {
-    let stated_length = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
-    let (mut chunks, mut length) = (Vec::new(), 0);
+    let mut content = Gathering::new(body);
     let reading = async {
-        while length.max(stated_length) <= limits.max_request.0 {
+        while content.length() <= limits.max_request.0 {
             let frame = if body.is_end_stream() { None } else { body.frame().await };
             let Some(frame) = frame else { return Ok(()) };
             let frame =
                 frame.map_err(|_| Reason::DeadlineExceeded.because("the request's body broke off; send it again"))?;
             let chunk = frame.into_data().unwrap_or_default();
             lease.try_grow(chunk.len(), limits.max_buffered.0)?;
-            length += chunk.len();
-            chunks.push(chunk);
+            content.push(chunk);
         }
         Err(Reason::TooLarge
             .because(format!("the request is larger than limits.max_request, {}; send less", limits.max_request)))
@@ -89,5 +105,5 @@ async fn read(body: &mut Incoming, limits: &Limits, lease: &mut Lease) -> Result
         Reason::DeadlineExceeded
             .because(format!("the request's body did not arrive within limits.body_timeout, {}", limits.body_timeout))
     })??;
-    Ok(if chunks.len() == 1 { chunks.swap_remove(0) } else { chunks.concat().into() })
+    Ok(content.finish())
 }

@@ -1,20 +1,18 @@
 //! Responses, and the one place where an error gets its HTTP status and headers.
 
-use std::convert::Infallible;
-
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderValue, Response, StatusCode};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{Either, Full};
 
-use crate::model::{Reason, Refusal};
+use crate::model::Refusal;
 use crate::protocol::Error;
 use crate::protocol::jsonrpc::Envelope;
 
 pub(super) const JSON: &str = "application/json";
 
-pub type Body = Either<Full<Bytes>, UnsyncBoxBody<Bytes, Infallible>>;
+pub type Body = Either<Full<Bytes>, UnsyncBoxBody<Bytes, std::io::Error>>;
 
 pub(super) fn with_type(media_type: &'static str, body: Body) -> Response<Body> {
     let mut response = Response::new(body);
@@ -37,14 +35,14 @@ pub fn plain(status: StatusCode, text: &'static str) -> Response<Body> {
 pub(super) fn refusal(refusal: Refusal) -> Response<Body> {
     let (reason, mut json) = (refusal.reason, Vec::new());
     Envelope::unknown().encode_error(&Error::Refused(refusal), &mut json);
-    with_status_of(reason, whole(JSON, json))
+    with_status(reason.http_status(), whole(JSON, json))
 }
 
-pub(super) fn with_status_of(reason: Reason, mut response: Response<Body>) -> Response<Body> {
-    *response.status_mut() = StatusCode::from_u16(reason.http_status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-    let header = match reason {
-        Reason::Unauthenticated => Some((WWW_AUTHENTICATE, "Bearer realm=\"legate\"")),
-        Reason::Overloaded => Some((RETRY_AFTER, "1")),
+pub(super) fn with_status(status: u16, mut response: Response<Body>) -> Response<Body> {
+    *response.status_mut() = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+    let header = match response.status() {
+        StatusCode::UNAUTHORIZED => Some((WWW_AUTHENTICATE, "Bearer realm=\"legate\"")),
+        StatusCode::SERVICE_UNAVAILABLE => Some((RETRY_AFTER, "1")),
         _ => None,
     };
     response.headers_mut().extend(header.map(|(name, value)| (name, HeaderValue::from_static(value))));

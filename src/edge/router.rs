@@ -2,60 +2,94 @@
 
 use std::sync::Arc;
 
-use http::header::ALLOW;
+use http::header::{ALLOW, CACHE_CONTROL, ORIGIN, VARY};
 use http::request::Parts;
 use http::{HeaderValue, Method, Request, Response, StatusCode};
 use hyper::body::Incoming;
+use percent_encoding::percent_decode_str;
 
-use super::cards::Cards;
 use super::response::{JSON, refusal, whole};
-use super::{Body, Handler, jsonrpc, plain, request};
-use crate::broker::Broker;
+use super::{Body, Handler, cards, cors, grpc, jsonrpc, plain, request, rest};
+use crate::broker::{Broker, JWKS_PATH};
 use crate::model::{Principal, Reason, Refusal};
+use crate::protocol::{self, Operation};
+
+const NOTHING_HERE: &str = "Nothing is here. Agents are at /agents/ORG/NAME/, and GET /agents lists them.\n";
 
 pub struct Edge {
     broker: Arc<Broker>,
-    cards: Cards,
 }
 
 enum Route {
     JsonRpc(Principal),
+    Rest(Principal, protocol::rest::Route),
+    Grpc(Option<Operation>),
+    Page(Page),
+}
+
+/// What is no A2A call.
+enum Page {
     Card(Principal),
+    DefaultCard,
     Agents,
+    SigningKeys,
     WebhookKey,
-    WrongMethod { allowed: &'static str },
+    WrongMethod { allowed: String },
     Missing,
 }
 
 impl Edge {
-    /// `local_url` is the gateway's address when the configuration gives no `public_url`.
-    pub fn new(broker: Arc<Broker>, local_url: String) -> Arc<Self> {
-        Arc::new(Self { cards: Cards::new(broker.clone(), local_url), broker })
+    pub fn new(broker: Arc<Broker>) -> Arc<Self> {
+        Arc::new(Self { broker })
     }
 
-    pub fn url_of(&self, agent: &Principal) -> String {
-        self.cards.url_of(agent)
+    async fn serve(&self, head: Parts, body: Incoming) -> Response<Body> {
+        let broker = self.broker.clone();
+        // All but the commonest are boxed, so that it does not carry their size.
+        match route(&head.method, head.uri.path()) {
+            Route::JsonRpc(agent) => jsonrpc::serve(broker, agent, head, body).await,
+            Route::Rest(agent, route) => Box::pin(rest::serve(broker, agent, route, head, body)).await,
+            Route::Grpc(method) => Box::pin(grpc::serve(broker, method, head, body)).await,
+            Route::Page(page) => Box::pin(async move { self.page(page, &head).await.unwrap_or_else(refusal) }).await,
+        }
     }
 
-    async fn get(&self, route: Route, head: &Parts) -> Result<Response<Body>, Refusal> {
-        let caller = || request::caller(&self.broker, &head.headers);
-        match route {
-            Route::Card(agent) => self.cards.one(&caller()?, &agent, &head.headers).await,
-            Route::Agents => Ok(self.cards.all(&caller()?).await),
-            Route::WebhookKey => {
-                let signer = self.broker.outbox.webhooks.keys.of(caller()?.name());
+    async fn serve_browser(&self, origin: HeaderValue, head: Parts, body: Incoming) -> Response<Body> {
+        let is_allowed = cors::allows(&self.broker, &origin);
+        let mut response = match cors::intercept(&head, is_allowed) {
+            Some(response) => response,
+            None => self.serve(head, body).await,
+        };
+        cors::mark(is_allowed.then_some(origin), response.headers_mut());
+        response
+    }
+
+    async fn page(&self, page: Page, head: &Parts) -> Result<Response<Body>, Refusal> {
+        let (broker, caller) = (&*self.broker, || request::caller(&self.broker, &head.headers));
+        match page {
+            Page::Card(agent) => cards::one(broker, &caller()?, &agent, &head.headers).await,
+            Page::DefaultCard => match broker.directory.load_full().config.server.default_agent.as_ref() {
+                Some(agent) => cards::one(broker, &caller()?, agent, &head.headers).await,
+                None => Ok(plain(StatusCode::NOT_FOUND, NOTHING_HERE)),
+            },
+            Page::Agents => Ok(cards::all(broker, &caller()?).await),
+            Page::SigningKeys => {
+                let mut response = whole(JSON, broker.cards.keys.jwks().to_string());
+                response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("public, max-age=60"));
+                response.headers_mut().insert(VARY, HeaderValue::from_static("Origin"));
+                Ok(response)
+            }
+            Page::WebhookKey => {
+                let signer = broker.outbox.webhooks.keys.of(caller()?.name());
                 let key = signer.ok_or_else(|| Reason::Overloaded.because("the signing key is unusable"))?.public_key();
                 Ok(whole(JSON, serde_json::json!({"key": key}).to_string()))
             }
-            Route::WrongMethod { allowed } => {
+            Page::WrongMethod { allowed } => {
                 let mut response = plain(StatusCode::METHOD_NOT_ALLOWED, "This address does not take that method.\n");
-                response.headers_mut().insert(ALLOW, HeaderValue::from_static(allowed));
+                response.headers_mut().extend(allowed.parse().ok().map(|list| (ALLOW, list)));
                 Ok(response)
             }
-            Route::JsonRpc(_) | Route::Missing => Ok(plain(
-                StatusCode::NOT_FOUND,
-                "Nothing is here. Agents are at /agents/ORG/NAME/, and GET /agents lists them.\n",
-            )),
+            Page::Missing => Ok(plain(StatusCode::NOT_FOUND, NOTHING_HERE)),
         }
     }
 }
@@ -63,35 +97,52 @@ impl Edge {
 impl Handler for Edge {
     async fn handle(self: Arc<Self>, request: Request<Incoming>) -> Response<Body> {
         let (head, body) = request.into_parts();
-        match route(&head.method, head.uri.path()) {
-            Route::JsonRpc(agent) => jsonrpc::serve(self.broker.clone(), agent, head, body).await,
-            other => Box::pin(async move { self.get(other, &head).await.unwrap_or_else(refusal) }).await,
+        match head.headers.get(ORIGIN).cloned() {
+            Some(origin) => Box::pin(self.serve_browser(origin, head, body)).await,
+            None => self.serve(head, body).await,
         }
     }
 }
 
 fn route(method: &Method, path: &str) -> Route {
-    let reads = |route| {
-        if matches!(*method, Method::GET | Method::HEAD) { route } else { Route::WrongMethod { allowed: "GET, HEAD" } }
+    let wrong_method = |allowed: &str| Route::Page(Page::WrongMethod { allowed: allowed.into() });
+    let reads = |page| {
+        if matches!(*method, Method::GET | Method::HEAD) { Route::Page(page) } else { wrong_method("GET, HEAD") }
     };
+    let is_card = |path: &str| matches!(path, ".well-known/agent-card.json" | ".well-known/agent.json");
     let path = path.trim_end_matches('/');
     let Some(below) = path.strip_prefix("/agents/") else {
         return match path {
-            "/agents" => reads(Route::Agents),
-            "/webhook-key" => reads(Route::WebhookKey),
-            _ => Route::Missing,
+            "/agents" => reads(Page::Agents),
+            "/webhook-key" => reads(Page::WebhookKey),
+            JWKS_PATH => reads(Page::SigningKeys),
+            _ if is_card(path.trim_start_matches('/')) => reads(Page::DefaultCard),
+            _ => match path.strip_prefix(protocol::grpc::SERVICE_PATH) {
+                Some(name) => Route::Grpc(Operation::from_name(name)),
+                None => Route::Page(Page::Missing),
+            },
         };
     };
-    let (name, rest) = below.split_at(below.match_indices('/').nth(1).map_or(below.len(), |(at, _)| at));
-    let Some(agent) = name.parse().ok().filter(|agent: &Principal| !agent.is_anonymous()) else {
-        return Route::Missing;
-    };
+    let Some((agent, rest)) = split_name(below) else { return Route::Page(Page::Missing) };
     // Clients that join an address and a path carelessly double the slash.
     match (rest.trim_start_matches('/'), method) {
         ("", &Method::POST) => Route::JsonRpc(agent),
-        ("", &Method::GET | &Method::HEAD) => Route::Card(agent),
-        ("", _) => Route::WrongMethod { allowed: "GET, HEAD, POST" },
-        (".well-known/agent-card.json" | ".well-known/agent.json", _) => reads(Route::Card(agent)),
-        _ => Route::Missing,
+        ("", &Method::GET | &Method::HEAD) => Route::Page(Page::Card(agent)),
+        ("", _) => wrong_method("GET, HEAD, POST"),
+        (rest, _) if is_card(rest) => reads(Page::Card(agent)),
+        (rest, _) => match protocol::rest::Route::find(method.as_str(), rest) {
+            Ok(route) => Route::Rest(agent, route),
+            Err(verbs) if verbs.is_empty() => Route::Page(Page::Missing),
+            Err(verbs) => wrong_method(&verbs.join(", ")),
+        },
     }
+}
+
+/// The name takes two segments, or one where a client has escaped it as a tenant.
+fn split_name(path: &str) -> Option<(Principal, &str)> {
+    let ends = path.match_indices('/').map(|(at, _)| at).chain([path.len()]).take(2);
+    ends.map(|end| path.split_at(end)).find_map(|(name, rest)| {
+        let name = percent_decode_str(name).decode_utf8().ok().filter(|name| name.contains('/'))?;
+        Some((name.parse().ok()?, rest))
+    })
 }

@@ -3,7 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use bytes::Bytes;
+
 use super::{Reason, Refusal};
+
+/// Less than this goes straight into a socket's buffer.
+const SMALLEST_COUNTED: usize = 16 * 1024;
 
 #[derive(Clone, Default)]
 pub(crate) struct Budget(Arc<AtomicUsize>);
@@ -17,6 +22,24 @@ pub(crate) struct Lease {
 impl Budget {
     pub fn lease(&self) -> Lease {
         Lease { budget: self.clone(), bytes: 0 }
+    }
+
+    /// Counts `content`, if it is large, until the last part of it is dropped.
+    pub fn counted(&self, content: Vec<u8>) -> Bytes {
+        struct Counted(Vec<u8>, Lease);
+
+        impl AsRef<[u8]> for Counted {
+            fn as_ref(&self) -> &[u8] {
+                &self.0
+            }
+        }
+
+        if content.len() < SMALLEST_COUNTED {
+            return content.into();
+        }
+        let mut counted = Counted(content, self.lease());
+        counted.1.resize(counted.0.len());
+        Bytes::from_owner(counted)
     }
 }
 

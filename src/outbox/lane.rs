@@ -48,8 +48,9 @@ async fn send_batch(outbox: &Outbox, lane: &Text) -> Result<usize> {
         changes.push(Change::RescheduleDelivery { id: delivery.id, schedule });
         break;
     }
-    if !changes.is_empty() {
-        outbox.store.commit(changes).await?;
+    // To start the batch again would post it again.
+    while !changes.is_empty() && outbox.store.commit(changes.clone()).await.is_err() {
+        tokio::time::sleep(STORE_RETRY).await;
     }
     Ok(count)
 }

@@ -23,7 +23,7 @@ const MOST_PER_ORIGIN: usize = 512;
 
 pub struct Webhooks {
     directory: Arc<ArcSwap<Directory>>,
-    pub cipher: Cipher,
+    cipher: Cipher,
     pub keys: WebhookKeys,
     turns: Cache<String, Arc<Semaphore>>,
 }

@@ -78,13 +78,15 @@ pub fn may_read_card(config: &Config, claim: &Claim, target: &AgentConfig) -> bo
 /// What a refused caller is told. To a stranger, a private agent and a missing one are the same.
 pub fn as_told_to_caller(caller: &Principal, name: &Principal, refused: Option<(&AgentConfig, Refusal)>) -> Refusal {
     match refused {
-        _ if caller.is_anonymous() => {
-            Reason::Unauthenticated.because("send a key as `Authorization: Bearer KEY` or `X-API-Key: KEY`")
-        }
+        _ if caller.is_anonymous() => needs_key(),
         Some((target, refusal)) if target.public || target.name.org() == caller.org() => refusal,
         _ => Reason::AgentNotFound
             .because(format!("there is no agent {name} that {caller} may call; GET /agents lists those")),
     }
+}
+
+pub fn needs_key() -> Refusal {
+    Reason::Unauthenticated.because("send a key as `Authorization: Bearer KEY` or `X-API-Key: KEY`")
 }
 
 impl Verdict<'_> {

@@ -3,5 +3,5 @@
 mod access;
 mod chain;
 
-pub use access::{Claim, as_told_to_caller, authorize, may_read_card, verdicts};
+pub use access::{Claim, as_told_to_caller, authorize, may_read_card, needs_key, verdicts};
 pub use chain::{Ask, Position, place, unlinked_depth};

@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::Version;
+use super::{Code, ProtocolError, Version};
 
 /// A short text, such as an id.
 pub type Text = CompactString;
@@ -35,6 +35,15 @@ impl Fields {
 
     pub fn insert(&mut self, name: &str, value: &RawValue) {
         self.0.get_or_insert_default().insert(name.into(), value.to_owned());
+    }
+
+    /// Keeps a member that the gateway does not read. Those of the specification get their one right form.
+    pub(super) fn carry(&mut self, name: &str, value: &RawValue) {
+        let name = if name == "accepted_output_modes" { "acceptedOutputModes" } else { name };
+        let is_optional = || ["metadata", "extensions", "name", "description", "acceptedOutputModes"].contains(&name);
+        if value.get() != "null" || !is_optional() {
+            self.insert(name, value);
+        }
     }
 
     /// Adds `members` as an object under `name`, unless there are none.
@@ -144,7 +153,7 @@ macro_rules! wire_object {
                         while let Some($crate::protocol::json::Name(name)) = map.next_key()? {
                             let read = match name.as_ref() {
                                 $($($key)|+ => map.next_value().map(|value| self.0.$field = value),)*
-                                _ => map.next_value().map(|value| self.0.extra.insert(&name, value)),
+                                _ => map.next_value().map(|value| self.0.extra.carry(&name, value)),
                             };
                             read.map_err(|cause| serde::de::Error::custom(format_args!("{name}: {cause}")))?;
                         }
@@ -261,6 +270,47 @@ pub fn is_nested_deeper(json: &[u8], limit: usize) -> bool {
         }
     }
     false
+}
+
+/// A caller's body as text.
+pub(super) fn checked_text(body: &[u8]) -> Result<&str, ProtocolError> {
+    simdutf8::basic::from_utf8(body).map_err(|_| Code::Parse.error("Invalid JSON: the body is not UTF-8"))
+}
+
+pub(crate) fn check_depth(body: &[u8], limit: usize) -> Result<(), ProtocolError> {
+    if is_nested_deeper(body, limit) {
+        return Err(
+            Code::InvalidRequest.error(format!("Invalid request: it nests deeper than limits.max_json_depth, {limit}"))
+        );
+    }
+    Ok(())
+}
+
+/// Reads what an agent sent. The error is short enough to show.
+pub(super) fn parse_answer<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, String> {
+    let text = simdutf8::basic::from_utf8(json).map_err(|_| "it is not UTF-8")?;
+    serde_json::from_str(text).map_err(|cause| cause.to_string().chars().take(300).collect())
+}
+
+/// Puts each integer of 2^53 or more in quotes.
+pub(super) fn quote_large_integers(json: &[u8]) -> Cow<'_, [u8]> {
+    let (mut quoted, mut copied, mut rest) = (Vec::new(), 0, json);
+    while let Some((byte, after)) = rest.split_first() {
+        let length =
+            rest.iter().take_while(|byte| matches!(byte, b'0'..=b'9' | b'-' | b'+' | b'.' | b'e' | b'E')).count();
+        let (start, number) = (json.len() - rest.len(), &rest[..length]);
+        let digits = number.strip_prefix(b"-").unwrap_or(number);
+        if digits.iter().all(u8::is_ascii_digit) && (digits.len(), digits) >= (16, b"9007199254740992") {
+            quoted.extend([&json[copied..start], b"\"", number, b"\""].into_iter().flatten());
+            copied = start + length;
+        }
+        rest = if *byte == b'"' { after_string(after) } else { &rest[length.max(1)..] };
+    }
+    if copied == 0 {
+        return json.into();
+    }
+    quoted.extend_from_slice(&json[copied..]);
+    quoted.into()
 }
 
 fn after_string(mut rest: &[u8]) -> &[u8] {

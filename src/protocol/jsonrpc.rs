@@ -3,7 +3,7 @@
 use serde_json::value::RawValue;
 
 use super::json::{self, Name, Present, wire_object};
-use super::{Code, Error, Event, Fields, Operation, ProtocolError, Request, Version};
+use super::{Code, Error, Operation, ProtocolError, Request, Version};
 
 /// Each operation's method in 1.0 and in 0.3. 0.3 has no JSON-RPC method to list tasks, but its SDKs use this name.
 const METHODS: [(Operation, &str, &str); 11] = [
@@ -42,8 +42,8 @@ wire_object! {
 }
 
 #[derive(serde::Deserialize)]
-struct WireAnswer {
-    result: Option<Event>,
+struct WireAnswer<T> {
+    result: Option<T>,
     error: Option<WireError>,
 }
 
@@ -73,8 +73,7 @@ fn read_call(
     envelope: &mut Envelope,
 ) -> Result<Request, ProtocolError> {
     let invalid = |cause: &str| Code::InvalidRequest.error(format!("Invalid request: {cause}"));
-    let text =
-        simdutf8::basic::from_utf8(body).map_err(|_| Code::Parse.error("Invalid JSON: the body is not UTF-8"))?;
+    let text = json::checked_text(body)?;
     let call: WireCall = serde_json::from_str(text).map_err(|_| match serde_json::from_str::<&RawValue>(text) {
         Ok(_) => invalid("the body must be one JSON-RPC request object; batches are not supported"),
         Err(cause) => Code::Parse.error(format!("Invalid JSON: {cause}")),
@@ -91,15 +90,24 @@ fn read_call(
     let Name(method) = method.ok_or_else(|| invalid("method must be a string"))?;
     let found = METHODS.iter().find(|(_, v1_0, v0_3)| method == *v1_0 || method == *v0_3);
     envelope.streams = found.is_some_and(|(operation, ..)| operation.streams());
-    stated_version.filter(|version| !version.is_empty()).map(Version::parse).transpose()?;
+    Version::check_stated(stated_version)?;
     let (operation, v1_0, _) = found.ok_or_else(|| {
         Code::MethodNotFound.error(format!("Method not found: {:?}", method.chars().take(100).collect::<String>()))
     })?;
     envelope.version = if method == *v1_0 { Version::V1_0 } else { Version::V0_3 };
-    if json::is_nested_deeper(body, max_depth) {
-        return Err(invalid(&format!("it nests deeper than limits.max_json_depth, {max_depth}")));
-    }
+    json::check_depth(body, max_depth)?;
     Request::decode(*operation, envelope.version, call.params.map_or("{}", RawValue::get))
+}
+
+impl Operation {
+    /// Its name in 1.0, which is also that of its gRPC method.
+    pub fn name(self) -> &'static str {
+        METHODS[self as usize].1
+    }
+
+    pub fn from_name(name: &str) -> Option<Self> {
+        METHODS.iter().find(|(_, v1_0, _)| *v1_0 == name).map(|(operation, ..)| *operation)
+    }
 }
 
 impl Envelope {
@@ -144,23 +152,13 @@ pub fn encode_call(operation: Operation, version: Version, params: impl FnOnce(&
     out
 }
 
-/// Writes the parameters of an operation that names one task.
-pub fn encode_task_params(id: &str, tenant: Option<&str>, extra: &Fields, out: &mut Vec<u8>) {
-    json::object(out, |out| {
-        out.put_some("tenant", tenant);
-        out.put("id", id);
-        out.fields(extra);
-    });
-}
-
 /// Reads an agent's answer, or one event of its stream. The outer error says why it is neither result nor error.
-pub fn decode_answer(json: &[u8]) -> Result<Result<Event, ProtocolError>, String> {
-    let text = simdutf8::basic::from_utf8(json).map_err(|_| "it is not UTF-8")?;
-    match serde_json::from_str(text).map_err(|cause| cause.to_string().chars().take(300).collect::<String>())? {
+pub fn decode_answer<T: for<'a> serde::Deserialize<'a>>(json: &[u8]) -> Result<Result<T, ProtocolError>, String> {
+    match json::parse_answer(json)? {
         WireAnswer { error: Some(WireError { code, message, data }), .. } => {
             Ok(Err(ProtocolError { code, message: message.unwrap_or_default(), data }))
         }
-        WireAnswer { result: Some(event), .. } => Ok(Ok(event)),
+        WireAnswer { result: Some(result), .. } => Ok(Ok(result)),
         _ => Err("it has neither a result nor an error".into()),
     }
 }

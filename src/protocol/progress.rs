@@ -22,6 +22,19 @@ impl Task {
         }
     }
 
+    /// Puts a chunk in the form that the specification asks for, so that every client assembles it as the task does.
+    pub fn regularize(&self, chunk: &mut ArtifactUpdate) {
+        let artifact = &mut chunk.artifact;
+        if artifact.artifact_id.is_empty() {
+            let continued = self.artifacts.last().filter(|_| chunk.append || artifact.parts.is_empty());
+            artifact.artifact_id =
+                continued.map_or_else(|| format!("#{}", self.artifacts.len() + 1).into(), |(id, _)| id.clone());
+        }
+        // A chunk with no part only marks the end. It must not take the place of what came before.
+        chunk.append =
+            (chunk.append || artifact.parts.is_empty()) && self.artifacts.contains_key(&artifact.artifact_id);
+    }
+
     /// Adds a turn to the history, after the agent's question that it answers.
     pub fn add_turn(&mut self, message: Message) {
         self.retire_status_message();

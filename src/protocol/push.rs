@@ -6,7 +6,7 @@ use super::json::{self, non_empty, wire_object};
 use super::{Encode, Text, Version};
 
 /// It has no `Debug`, because it holds credentials.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct PushConfig {
     pub id: Text,
     pub task_id: Text,
@@ -17,7 +17,7 @@ pub struct PushConfig {
     pub version: Version,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct PushAuthentication {
     pub scheme: String,
     pub credentials: Option<String>,

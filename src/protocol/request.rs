@@ -98,6 +98,8 @@ pub enum Answer {
     PushConfig(Box<PushConfig>),
     PushConfigs(Vec<PushConfig>),
     Deleted,
+    /// A card's JSON, which serves every version.
+    Card(bytes::Bytes),
 }
 
 pub struct TaskView {
@@ -186,6 +188,7 @@ impl Request {
             Operation::ListTasks => Self::ListTasks(query()?.into_list()?),
             Operation::CancelTask => {
                 let query = query()?;
+                refuse_lookalikes(&query.extra)?;
                 Self::CancelTask { id: required(query.id, "id")?, extra: query.extra }
             }
             Operation::SubscribeToTask => {
@@ -222,6 +225,28 @@ fn required(id: Option<Text>, name: &str) -> Result<Text, String> {
     non_empty(id).ok_or_else(|| format!("{name} is required"))
 }
 
+/// Unknown members are passed on, and decoders such as Go's ignore letter case. So `TaskId` could name another's task.
+fn refuse_lookalikes(extra: &Fields) -> Result<(), String> {
+    const GUARDED: [&str; 9] = [
+        "id",
+        "tenant",
+        "message",
+        "configuration",
+        "taskId",
+        "contextId",
+        "referenceTaskIds",
+        "pushNotificationConfig",
+        "taskPushNotificationConfig",
+    ];
+
+    let lookalike =
+        extra.iter().filter(|(name, _)| !matches!(*name, "metadata" | "acceptedOutputModes")).find_map(|(name, _)| {
+            let folded = name.to_lowercase().to_uppercase().replace(['_', '-'], "");
+            Some((name, GUARDED.into_iter().find(|known| *known != name && known.eq_ignore_ascii_case(&folded))?))
+        });
+    lookalike.map_or(Ok(()), |(name, known)| Err(format!("{name:?} must be spelt {known:?}")))
+}
+
 impl WireSend {
     fn checked(self, version: Version) -> Result<Box<SendRequest>, String> {
         let message = self.message.ok_or("message is required")?.checked()?;
@@ -232,6 +257,7 @@ impl WireSend {
             return Err(format!("message.referenceTaskIds may name at most {MOST_REFERENCES} tasks"));
         }
         let configuration = self.configuration.unwrap_or_default();
+        [&self.extra, &message.extra, &configuration.extra].into_iter().try_for_each(refuse_lookalikes)?;
         Ok(Box::new(SendRequest {
             message,
             return_immediately: configuration.return_immediately.unwrap_or(configuration.blocking == Some(false)),
@@ -298,6 +324,15 @@ impl SendRequest {
     }
 }
 
+/// Writes the parameters of an operation that names one task, or none, for an agent.
+pub(crate) fn encode_query(task: Option<&str>, tenant: Option<&str>, extra: &Fields, out: &mut Vec<u8>) {
+    json::object(out, |out| {
+        out.put_some("tenant", tenant);
+        out.put_some("id", task);
+        out.fields(extra);
+    });
+}
+
 impl Encode for Answer {
     fn encode(&self, version: Version, out: &mut Vec<u8>) {
         let list = |configs: &[PushConfig], out: &mut Vec<u8>| {
@@ -319,6 +354,7 @@ impl Encode for Answer {
                 Version::V1_0 => json::object(out, |out| list(configs, out.member("configs"))),
                 Version::V0_3 => list(configs, out),
             },
+            Self::Card(json) => out.extend_from_slice(json),
             Self::Deleted => out.extend_from_slice(version.pick("{}", "null").as_bytes()),
         }
     }

@@ -68,7 +68,7 @@ pub trait Store: Send + Sync {
     /// Tasks that have not ended, the oldest first.
     async fn open_tasks(&self, created_before: Timestamp, limit: usize) -> Result<Vec<Id>>;
 
-    /// Ended tasks that their agent's retention no longer covers.
+    /// Ended tasks that their agent's retention no longer covers, and that have nothing left to deliver.
     async fn expired_tasks(&self, cutoffs: Cutoffs, limit: usize) -> Result<Vec<Id>>;
 
     /// Every task that `caller` owns or began the chain of.

@@ -63,10 +63,9 @@ pub enum Change {
         state: TaskState,
         updated: Timestamp,
     },
-    /// Deletes a task with the deliveries that were given up, or with all of its deliveries if it is erased.
+    /// With its deliveries.
     DeleteTask {
         id: Id,
-        erase: bool,
     },
     /// `resume` is what a later gateway needs to keep an open run going.
     PutRun {
@@ -90,6 +89,12 @@ pub enum Change {
     },
     DeleteDelivery {
         id: Id,
+    },
+    /// Gives a lane's deliveries a new destination, and makes those that are pending due.
+    RedirectLane {
+        lane: Text,
+        destination: Bytes,
+        due: Timestamp,
     },
     DeleteLane {
         lane: Text,

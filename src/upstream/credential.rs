@@ -15,7 +15,8 @@ const SHORTEST_HIDDEN: usize = 12;
 
 pub(super) struct Credential {
     pub source: TokenSource,
-    pub secrets: Arc<Secrets>,
+    /// `None` in a command, which has no store.
+    pub secrets: Option<Arc<Secrets>>,
 }
 
 /// An `Authorization` header.
@@ -26,10 +27,12 @@ impl Credential {
     /// Looked up for each call, so that a new secret or a rewritten file takes effect at once.
     pub fn authorization(&self) -> Result<Authorization, Fault> {
         let header = match &self.source {
-            TokenSource::Secret(name) => {
-                (self.secrets.get(name).map(|token| Authorization::bearer(token.expose_secret())))
-                    .ok_or_else(|| format!("its secret is not set; run `legate secret set {name}`"))
-            }
+            TokenSource::Secret(name) => (self
+                .secrets
+                .as_ref()
+                .and_then(|secrets| secrets.get(name))
+                .map(|token| Authorization::bearer(token.expose_secret())))
+            .ok_or_else(|| format!("its secret is not set; run `legate secret set {name}`")),
             TokenSource::Env(name) => (std::env::var(name).map(|token| Authorization::bearer(token.as_bytes())))
                 .map_err(|_| "the environment variable that its token names is not set".into()),
             TokenSource::File(path) => (std::fs::read(path).map(|token| Authorization::bearer(&token)))

@@ -8,7 +8,7 @@ use url::Url;
 
 use super::credential::Authorization;
 use super::http::{Client, Dialer, Route, Trust};
-use super::jsonrpc::{self, Port};
+use super::port::{Circumstances, Line, Port};
 use super::{Call, Exchange, Progress};
 use crate::config::Limits;
 use crate::protocol::{Message, SendRequest, Version};
@@ -25,10 +25,14 @@ pub fn stream_message(url: &str, key: &str, ca: Option<&Path>, message: Message)
         .transpose()?;
     let trust = ca.map(Trust::only).transpose()?.unwrap_or_default();
     let client = Client::new(Dialer { url, route: Route::Direct, trust });
-    let port = Port { client, path, version: Version::V1_0, tenant: None, streams: true };
-    let (call, progress) =
-        (Call::Send { request: Box::new(SendRequest::new(message)), run: None }, Arc::<Progress>::default());
+    let port = Port::new(Line::JsonRpc(client, path), Version::V1_0, None, true);
+    let call = Call::Send { request: Box::new(SendRequest::new(message)), run: None };
+    let progress = Arc::<Progress>::default();
     let watched = progress.clone();
-    let answer = async move { jsonrpc::call(&port, &Limits::default(), authorization, call, &watched).await };
+    let answer = async move {
+        let circumstances =
+            Circumstances { limits: &Limits::default(), authorization, passed: None, progress: &watched };
+        port.call(&call, Version::V1_0, circumstances).await
+    };
     Ok(Exchange { events: answer.try_flatten_stream().boxed(), progress })
 }

@@ -46,11 +46,15 @@ impl Directory {
             let kept =
                 previous.and_then(|previous| previous.target(name)).filter(|old| old.config.location == agent.location);
             let endpoint: Arc<dyn Endpoint> = match (&agent.location, kept) {
-                // The file of certificate authorities may have changed under the same name.
-                (Location::Remote(remote), kept) if kept.is_none() || remote.ca.is_some() => Arc::new(
-                    RemoteAgent::new(remote, &config.limits, &supplies.secrets, &supplies.cards)
-                        .map_err(|cause| format!("{name}: {cause}"))?,
-                ),
+                // A file of authorities or keys may have changed under the same name.
+                (Location::Remote(remote), kept)
+                    if kept.is_none() || remote.ca.is_some() || remote.signing_keys.is_some() =>
+                {
+                    Arc::new(
+                        RemoteAgent::new(remote, &config.limits, Some(&supplies.secrets), &supplies.cards)
+                            .map_err(|cause| format!("{name}: {cause}"))?,
+                    )
+                }
                 (_, Some(kept)) => kept.endpoint.clone(),
                 (_, None) => {
                     let agent = supplies.embedded.get(name).cloned();

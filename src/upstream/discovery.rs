@@ -1,20 +1,22 @@
 //! Finds an agent's card, and in it the way to call the agent.
 
+use std::io::Read;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{ACCEPT, AUTHORIZATION, CACHE_CONTROL, LOCATION};
+use http::header::{ACCEPT, AUTHORIZATION, CACHE_CONTROL, CONTENT_ENCODING, LOCATION};
 use http::{HeaderMap, Request};
 use http_body_util::Full;
 use url::{Position, Url};
 
-use super::jsonrpc::Port;
+use super::http::{Body, Channel};
+use super::port::{Line, Port};
 use super::remote::RemoteAgent;
 use super::{A2A_VERSION, Fault};
-use crate::config::Size;
-use crate::protocol::{AgentCard, Interface, Version};
+use crate::config::{Remote, Size};
+use crate::protocol::{AgentCard, Binding, Interface, Version};
 use crate::vault::hide_run_tokens;
 
 const WELL_KNOWN: [&str; 2] = ["/.well-known/agent-card.json", "/.well-known/agent.json"];
@@ -32,39 +34,93 @@ pub(super) struct Discovered {
     pub port: Port,
 }
 
+/// A card as it was published, and where.
+pub(super) struct Published {
+    pub url: Url,
+    pub json: Bytes,
+    pub card: AgentCard,
+    life: Duration,
+}
+
 pub(super) async fn discover(agent: &RemoteAgent) -> Result<Discovered, Fault> {
-    let found = tokio::time::timeout(TIMEOUT, find_card(agent)).await;
-    let (card, life) =
-        found.unwrap_or_else(|_| Err("its card did not come within 10 seconds".into())).map_err(Fault::NotSent)?;
-    let (interface, version) = choose(agent, &card).ok_or_else(|| {
-        Fault::NotSent("its card lists no JSON-RPC interface in A2A 1.0 or 0.3; if it has one, set `endpoint`".into())
-    })?;
-    // The card gives the path and never the host, for which it often has `localhost` or `0.0.0.0`.
-    let (origin, full) = match &agent.location.endpoint {
-        Some(endpoint) => (endpoint, Ok(endpoint.clone())),
-        None => (&agent.location.url, agent.location.url.join(&interface.url)),
-    };
-    let path = full.ok().and_then(|url| url[Position::BeforePath..Position::AfterQuery].parse().ok());
-    let port = Port {
-        path: path.ok_or_else(|| Fault::NotSent("the URL in its card is not valid; set `endpoint`".into()))?,
-        client: agent.client_for(origin),
-        streams: card.streams(),
-        tenant: interface.tenant.filter(|_| version == Version::V1_0),
-        version,
-    };
+    let Published { card, life, .. } = find_card(agent).await.map_err(Fault::NotSent)?;
+    let card = agent.trusted(card).map_err(Fault::NotSent)?;
+    let (port, _) = choose_port(agent, &card).map_err(Fault::NotSent)?;
     Ok(Discovered { card: Arc::new(card), life, port })
 }
 
-fn choose(agent: &RemoteAgent, card: &AgentCard) -> Option<(Interface, Version)> {
-    let usable = card.interfaces().into_iter().filter(|interface| interface.binding == "JSONRPC");
-    let usable = usable.filter_map(|interface| interface.version.map(|version| (interface, version)));
-    usable.min_by_key(|(_, version)| *version != Version::V1_0).or_else(|| {
-        let url = agent.location.endpoint.as_ref()?.to_string();
-        Some((Interface { url, binding: "JSONRPC".into(), version: None, tenant: None }, Version::V1_0))
-    })
+/// Also returns the address that it dials.
+pub(super) fn choose_port(agent: &RemoteAgent, card: &AgentCard) -> Result<(Port, Url), String> {
+    let location = &agent.location;
+    let usable = card.interfaces().into_iter().filter_map(|interface| {
+        let (binding, version) = (interface.binding?, location.version.or(interface.version)?);
+        let is_usable = binding.has(version) && location.binding.is_none_or(|wanted| wanted == binding);
+        is_usable.then_some((binding, version, interface))
+    });
+    let best = usable.min_by_key(|(binding, version, interface)| {
+        (interface.version != Some(*version), *binding == Binding::Grpc, *version != Version::V1_0, *binding)
+    });
+    let (binding, version, listed, tenant) = match best {
+        Some((binding, version, interface)) => (binding, version, interface.url, interface.tenant),
+        None if location.endpoint.is_some() => (
+            location.binding.unwrap_or(Binding::JsonRpc),
+            location.version.unwrap_or(Version::V1_0),
+            String::new(),
+            None,
+        ),
+        None => {
+            return Err(
+                "its card lists no interface that the gateway can use; if it has one, set `endpoint` and `binding`"
+                    .into(),
+            );
+        }
+    };
+    let url = match &location.endpoint {
+        Some(endpoint) => endpoint.clone(),
+        None if binding == Binding::Grpc => grpc_address(location, &listed)?,
+        // The card gives the path and never the host, for which it often has `localhost` or `0.0.0.0`.
+        None => {
+            let listed = if listed.starts_with('/') || listed.contains("://") { listed } else { format!("//{listed}") };
+            let listed = location.url.join(&listed).map_err(|_| "the URL in its card is not valid; set `endpoint`")?;
+            let mut url = with_path(&location.url, listed.path());
+            url.set_query(listed.query());
+            url
+        }
+    };
+    let path =
+        url[Position::BeforePath..Position::AfterQuery].parse().map_err(|_| "the path in its card is too long")?;
+    let line = match binding {
+        Binding::JsonRpc => Line::JsonRpc(agent.client_for(&url), path),
+        Binding::Rest => Line::Rest(agent.client_for(&url), path),
+        Binding::Grpc => Line::Grpc(Channel::new(agent.dialer_for(&url))),
+    };
+    Ok((Port::new(line, version, tenant, card.can("streaming")), url))
 }
 
-async fn find_card(agent: &RemoteAgent) -> Result<(AgentCard, Duration), String> {
+/// gRPC nearly always has a port of its own, so there the card gives the port.
+fn grpc_address(location: &Remote, listed: &str) -> Result<Url, String> {
+    let mut url = with_path(&location.url, "");
+    url.set_query(None);
+    let port = listed.trim_end_matches('/').rsplit_once(':').and_then(|(_, port)| port.parse().ok());
+    if port.is_none() || port == url.port_or_known_default() || location.socket.is_some() {
+        return Ok(url);
+    }
+    if location.token.is_some() {
+        return Err(
+            "its card gives another port for gRPC, and a token goes only where the configuration says; set `endpoint`"
+                .into(),
+        );
+    }
+    let _ = url.set_port(port);
+    Ok(url)
+}
+
+pub(super) async fn find_card(agent: &RemoteAgent) -> Result<Published, String> {
+    let found = tokio::time::timeout(TIMEOUT, search(agent)).await;
+    found.unwrap_or_else(|_| Err("its card did not come within 10 seconds".into()))
+}
+
+async fn search(agent: &RemoteAgent) -> Result<Published, String> {
     let base = &agent.location.url;
     let prefix = base.path().trim_end_matches('/');
     let under = |prefix: &str| WELL_KNOWN.map(|name| with_path(base, &format!("{prefix}{name}")));
@@ -85,10 +141,10 @@ async fn find_card(agent: &RemoteAgent) -> Result<(AgentCard, Duration), String>
         let names_prefix = |interface: &Interface| {
             base.join(&interface.url).is_ok_and(|url| url.path().trim_end_matches('/') == prefix)
         };
-        if let Ok((card, life)) = fetch(agent, url).await
-            && card.interfaces().iter().any(names_prefix)
+        if let Ok(found) = fetch(agent, url).await
+            && found.card.interfaces().iter().any(names_prefix)
         {
-            return Ok((card, life));
+            return Ok(found);
         }
     }
     Err(first_miss.unwrap_or_default())
@@ -100,7 +156,7 @@ fn with_path(base: &Url, path: &str) -> Url {
     url
 }
 
-async fn fetch(agent: &RemoteAgent, url: &Url) -> Result<(AgentCard, Duration), Fault> {
+async fn fetch(agent: &RemoteAgent, url: &Url) -> Result<Published, Fault> {
     let (client, authorization, mut url) = (agent.client_for(url), agent.authorization()?, url.clone());
     for _ in 0..=MOST_REDIRECTS {
         let mut request = Request::get(&url[Position::BeforePath..Position::AfterQuery])
@@ -112,13 +168,12 @@ async fn fetch(agent: &RemoteAgent, url: &Url) -> Result<(AgentCard, Duration), 
         let request = request.body(Full::new(Bytes::new())).map_err(|cause| Fault::NotSent(cause.to_string()))?;
         let (head, body) = client.send(request, &AtomicBool::default()).await?.into_parts();
         if head.status.is_success() {
-            let json = body.collect("card", LARGEST_CARD).await.map_err(|fault| match fault {
-                Fault::TooLarge { .. } => Fault::Nonsense(format!("it is larger than {LARGEST_CARD}")),
-                other => other,
-            })?;
-            let card =
-                AgentCard::parse(&hide_run_tokens(json, authorization.as_ref().and_then(|given| given.secret())));
-            return Ok((card.map_err(|cause| Fault::Nonsense(cause.to_string()))?, life(&head.headers)));
+            let json = hide_run_tokens(
+                content(&head.headers, body).await?,
+                authorization.as_ref().and_then(|given| given.secret()),
+            );
+            let card = AgentCard::parse(&json).map_err(|cause| Fault::Nonsense(cause.to_string()))?;
+            return Ok(Published { url, json, card, life: life(&head.headers) });
         }
         // The token goes with the request, so a redirect is followed only within the origin.
         let next = head.headers.get(LOCATION).and_then(|location| url.join(location.to_str().ok()?).ok());
@@ -127,6 +182,22 @@ async fn fetch(agent: &RemoteAgent, url: &Url) -> Result<(AgentCard, Duration), 
             .ok_or(Fault::Status(head.status))?;
     }
     Err(Fault::Nonsense("it redirects too often".into()))
+}
+
+/// The gateway asks for no compression, but storage buckets and CDNs serve a file as it was uploaded.
+async fn content(headers: &HeaderMap, body: Body) -> Result<Bytes, Fault> {
+    let too_large = || Fault::Nonsense(format!("it is larger than {LARGEST_CARD}"));
+    let sent = body
+        .collect("", LARGEST_CARD)
+        .await
+        .map_err(|fault| if let Fault::TooLarge { .. } = fault { too_large() } else { fault })?;
+    if headers.get(CONTENT_ENCODING).is_none_or(|coding| !coding.as_bytes().eq_ignore_ascii_case(b"gzip")) {
+        return Ok(sent);
+    }
+    let mut json = Vec::new();
+    let read = flate2::read::GzDecoder::new(&sent[..]).take(LARGEST_CARD.0 as u64 + 1).read_to_end(&mut json);
+    read.map_err(|cause| Fault::Nonsense(format!("its gzip is damaged: {cause}")))?;
+    if json.len() > LARGEST_CARD.0 { Err(too_large()) } else { Ok(json.into()) }
 }
 
 fn life(headers: &HeaderMap) -> Duration {

@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use async_trait::async_trait;
-use futures_util::{StreamExt, stream};
+use futures_util::{Stream, StreamExt, stream};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Call, Endpoint, Exchange, Fault, Progress, RunContext};
+use super::{Call, Endpoint, Exchange, Fault, Passed, Progress, RunContext};
 use crate::model::{Principal, Reason, Timestamp};
 use crate::protocol::{
     AgentCard, Artifact, ArtifactUpdate, Code, Error, Event, Message, Parts, Role, Status, StatusUpdate, TaskState,
@@ -170,30 +170,40 @@ impl Endpoint for InProcess {
         Ok(self.card.clone())
     }
 
-    fn call(self: Arc<Self>, call: Call) -> Exchange {
+    async fn extended_card(self: Arc<Self>, _: Option<Arc<Passed>>) -> Result<AgentCard, Fault> {
+        Err(Fault::Answered(Code::ExtendedAgentCardNotConfigured.error("This agent has no extended card")))
+    }
+
+    fn call(self: Arc<Self>, call: Call, _: Option<Arc<Passed>>) -> Exchange {
         let progress = Arc::<Progress>::default();
         let Call::Send { request, run: Some(context) } = call else {
             // All that there is of such an agent's task is its run, and only the exchange that began it has that.
             let unknown = Fault::Answered(Code::TaskNotFound.error("the run is over"));
             return Exchange { events: stream::iter([Err(unknown)]).boxed(), progress };
         };
+        let watched = progress.clone();
+        let started = async move {
+            watched.sent.store(true, Ordering::Relaxed);
+            self.start(request.message, *context)
+        };
+        Exchange { events: stream::once(started).flatten().boxed(), progress }
+    }
+}
+
+impl InProcess {
+    fn start(self: Arc<Self>, message: Message, context: RunContext) -> impl Stream<Item = Result<Event, Fault>> {
         let id_or_new = |id: &Option<Text>| id.clone().unwrap_or_else(crate::protocol::random_id);
         let (events, mut received) = mpsc::channel(BACKLOG);
-        let output = Output {
-            task_id: id_or_new(&request.message.task_id),
-            context_id: id_or_new(&request.message.context_id),
-            events,
-        };
-        let run = Run { message: request.message, context: *context, output: output.clone() };
+        let output =
+            Output { task_id: id_or_new(&message.task_id), context_id: id_or_new(&message.context_id), events };
+        let run = Run { message, context, output: output.clone() };
         let work = AbortOnDropHandle::new(tokio::spawn(async move {
             let own_task = AbortOnDropHandle::new(tokio::spawn(async move { self.agent.run(run).await }));
             output.finish(own_task.await.unwrap_or_else(|_| Err("The agent panicked.".into()))).await;
         }));
-        progress.sent.store(true, Ordering::Relaxed);
-        let events = stream::poll_fn(move |cx| {
+        stream::poll_fn(move |cx| {
             let _dropped_with_the_stream = &work;
             received.poll_recv(cx).map(|event| event.map(Ok))
-        });
-        Exchange { events: events.boxed(), progress }
+        })
     }
 }

@@ -4,12 +4,16 @@ mod credential;
 mod direct;
 mod directory;
 mod discovery;
+mod doctor;
 mod egress;
 mod fault;
+mod grpc;
 mod headers;
 pub(crate) mod http;
 mod in_process;
-mod jsonrpc;
+mod json;
+mod passed;
+mod port;
 mod remote;
 
 use std::sync::Arc;
@@ -21,20 +25,44 @@ use futures_util::stream::BoxStream;
 
 pub use direct::stream_message;
 pub use directory::{Directory, Supplies, Target};
+pub use doctor::{Report, Way, examine};
 pub use egress::Egress;
 pub use fault::Fault;
 pub use headers::{A2A_VERSION, LEGATE_DEPTH, RunContext, TRACEPARENT, TraceId};
 pub(crate) use in_process::Delegator;
 pub use in_process::{Agent, AgentError, Outcome, Run};
+pub use passed::Passed;
 
 use crate::protocol::{AgentCard, Event, Fields, SendRequest, Text};
 
 /// What the gateway asks of an agent. Ids are the agent's own.
 pub enum Call {
-    Send { request: Box<SendRequest>, run: Option<Box<RunContext>> },
-    Get { task: Text },
-    Cancel { task: Text, extra: Fields },
-    Subscribe { task: Text },
+    Send {
+        request: Box<SendRequest>,
+        run: Option<Box<RunContext>>,
+    },
+    Get {
+        task: Text,
+    },
+    Cancel {
+        task: Text,
+        extra: Fields,
+    },
+    /// Some agents are subscribed to only as a last resort.
+    Subscribe {
+        task: Text,
+        is_last_resort: bool,
+    },
+    ExtendedCard,
+}
+
+impl Call {
+    fn task(&self) -> Option<&str> {
+        match self {
+            Self::Get { task } | Self::Cancel { task, .. } | Self::Subscribe { task, .. } => Some(task),
+            Self::Send { .. } | Self::ExtendedCard => None,
+        }
+    }
 }
 
 /// An agent, however it is reached.
@@ -42,8 +70,11 @@ pub enum Call {
 pub trait Endpoint: Send + Sync {
     async fn card(self: Arc<Self>) -> Result<Arc<AgentCard>, Fault>;
 
+    /// Only for an agent whose card says that it has one.
+    async fn extended_card(self: Arc<Self>, passed: Option<Arc<Passed>>) -> Result<AgentCard, Fault>;
+
     /// Nothing happens until the exchange is polled, and dropping it hangs up.
-    fn call(self: Arc<Self>, call: Call) -> Exchange;
+    fn call(self: Arc<Self>, call: Call, passed: Option<Arc<Passed>>) -> Exchange;
 }
 
 /// One call to an agent. Every answer is a stream of events, which ends after a fault.

@@ -5,19 +5,22 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures_util::{StreamExt, TryFutureExt};
+use futures_util::{StreamExt, TryFutureExt, stream};
 use moka::future::Cache;
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+use tokio::time::{Instant, timeout};
 use url::Url;
 
 use super::credential::{Authorization, Credential};
 use super::discovery::{Discovered, discover};
 use super::http::{Client, Dialer, Route, Trust};
-use super::{Call, Endpoint, Exchange, Fault, Progress, jsonrpc};
+use super::port::{Answer, Circumstances};
+use super::{Call, Endpoint, Exchange, Fault, Passed, Progress};
 use crate::config::{Limits, Remote};
-use crate::protocol::{AgentCard, Code};
-use crate::vault::Secrets;
+use crate::protocol::{AgentCard, Binding, Code, Version};
+use crate::vault::{PinnedKeys, Secrets};
 
 /// For a call that only reads or cancels a task.
 const QUERY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -31,6 +34,7 @@ pub(super) struct RemoteAgent {
     limits: Limits,
     credential: Option<Credential>,
     trust: Trust,
+    pinned: Option<PinnedKeys>,
     client: Arc<Client>,
     cards: CardCache,
     card_key: u64,
@@ -38,17 +42,23 @@ pub(super) struct RemoteAgent {
 }
 
 impl RemoteAgent {
-    pub fn new(location: &Remote, limits: &Limits, secrets: &Arc<Secrets>, cards: &CardCache) -> Result<Self, String> {
+    pub fn new(
+        location: &Remote,
+        limits: &Limits,
+        secrets: Option<&Arc<Secrets>>,
+        cards: &CardCache,
+    ) -> Result<Self, String> {
         static CARD_KEYS: AtomicU64 = AtomicU64::new(0);
 
         let trust = location.ca.as_deref().map(Trust::only).transpose()?.unwrap_or_default();
         let route = location.socket.clone().map_or(Route::Direct, Route::Unix);
         Ok(Self {
             client: Client::new(Dialer { url: location.url.clone(), route, trust: trust.clone() }),
-            credential: location.token.clone().map(|source| Credential { source, secrets: secrets.clone() }),
+            credential: location.token.clone().map(|source| Credential { source, secrets: secrets.cloned() }),
             location: location.clone(),
             limits: limits.clone(),
             trust,
+            pinned: location.signing_keys.as_deref().map(PinnedKeys::load).transpose()?,
             cards: cards.clone(),
             card_key: CARD_KEYS.fetch_add(1, Ordering::Relaxed),
             refresh_at: Mutex::default(),
@@ -60,7 +70,25 @@ impl RemoteAgent {
         if url.origin() == self.location.url.origin() {
             return self.client.clone();
         }
-        Client::new(Dialer { url: url.clone(), route: Route::Direct, trust: self.trust.clone() })
+        Client::new(self.dialer_for(url))
+    }
+
+    pub fn dialer_for(&self, url: &Url) -> Dialer {
+        let socket = self.location.socket.clone().filter(|_| url.origin() == self.location.url.origin());
+        Dialer { url: url.clone(), route: socket.map_or(Route::Direct, Route::Unix), trust: self.trust.clone() }
+    }
+
+    /// Of a pinned agent's card, only what its signature covers is believed.
+    pub fn trusted(&self, card: AgentCard) -> Result<AgentCard, String> {
+        let Some(keys) = &self.pinned else { return Ok(card) };
+        card.verified(|signature, form| keys.verify(signature, form)).ok_or_else(|| {
+            let flaw = if card.is_signed() {
+                "no signature of its card is by"
+            } else {
+                "its card has no signature, and needs one by"
+            };
+            format!("{flaw} a key in signing_keys")
+        })
     }
 
     pub fn authorization(&self) -> Result<Option<Authorization>, Fault> {
@@ -68,7 +96,7 @@ impl RemoteAgent {
     }
 
     /// A card that is due is fetched again in the background, and stays in use for as long as that fails.
-    async fn discovered(self: &Arc<Self>) -> Result<Arc<Discovered>, Fault> {
+    pub async fn discovered(self: &Arc<Self>) -> Result<Arc<Discovered>, Fault> {
         let Some(known) = self.cards.get(&self.card_key).await else {
             return Box::pin(self.cards.try_get_with(self.card_key, self.fetch())).await.map_err(Arc::unwrap_or_clone);
         };
@@ -94,30 +122,51 @@ impl RemoteAgent {
         }
     }
 
-    async fn open(self: Arc<Self>, call: Call, progress: Arc<Progress>) -> Result<jsonrpc::Answer, Fault> {
+    async fn open<T: DeserializeOwned>(
+        self: Arc<Self>,
+        call: Call,
+        passed: Option<Arc<Passed>>,
+        progress: Arc<Progress>,
+    ) -> Result<Answer<T>, Fault> {
         let Discovered { port, .. } = &*self.discovered().await?;
-        let authorization = self.authorization()?;
-        let is_message = matches!(call, Call::Send { .. });
-        let answer = match call {
-            Call::Subscribe { .. } if !port.streams => {
-                return Err(Fault::Answered(Code::UnsupportedOperation.error("the agent does not stream")));
+        // Agents on the Python SDK of 0.3 store each chunk once more for every subscriber.
+        if matches!(call, Call::Subscribe { is_last_resort, .. } if !port.streams || port.version() == Version::V0_3 && !is_last_resort)
+        {
+            return Err(Fault::Answered(Code::UnsupportedOperation.error("the agent is polled")));
+        }
+        let (limits, authorization, version) = (&self.limits, self.authorization()?, port.version());
+        let circumstances = Circumstances { limits, authorization, passed: passed.as_deref(), progress: &progress };
+        let may_be_older =
+            version == Version::V1_0 && self.location.version.is_none() && port.binding() == Binding::JsonRpc;
+        let mut answer = port.call(&call, version, circumstances.clone()).await.and_then(Answer::unless_error);
+        // An agent that has no such method has not taken the message, so this does not repeat it.
+        if may_be_older && answer.as_ref().is_err_and(lacks_version) {
+            progress.sent.store(false, Ordering::Relaxed);
+            let older = Box::pin(port.call(&call, Version::V0_3, circumstances)).await.and_then(Answer::unless_error);
+            if !older.as_ref().is_err_and(lacks_version) {
+                older.iter().for_each(|_| port.fall_back_to_v0_3());
+                answer = older;
             }
-            Call::Send { .. } | Call::Subscribe { .. } => {
-                jsonrpc::call(port, &self.limits, authorization, call, &progress).await
-            }
-            Call::Get { .. } | Call::Cancel { .. } => {
-                let answer = Box::pin(tokio::time::timeout(
-                    QUERY_TIMEOUT,
-                    jsonrpc::call(port, &self.limits, authorization, call, &progress),
-                ));
-                answer.await.unwrap_or_else(|_| Err(Fault::Broken("no answer came within 30 seconds".into())))
-            }
-        };
-        if is_message && answer.as_ref().is_err_and(suggests_outdated_card) {
+        }
+        if matches!(call, Call::Send { .. }) && answer.as_ref().is_err_and(suggests_outdated_card) {
             Box::pin(self.cards.invalidate(&self.card_key)).await;
         }
         answer
     }
+
+    async fn query<T: DeserializeOwned>(
+        self: Arc<Self>,
+        call: Call,
+        passed: Option<Arc<Passed>>,
+        progress: Arc<Progress>,
+    ) -> Result<T, Fault> {
+        let answer = timeout(QUERY_TIMEOUT, async { self.open(call, passed, progress).await?.first().await });
+        answer.await.unwrap_or_else(|_| Err(Fault::Broken("no answer came within 30 seconds".into())))
+    }
+}
+
+fn lacks_version(fault: &Fault) -> bool {
+    fault.is(Code::MethodNotFound) || fault.is(Code::VersionNotSupported)
 }
 
 /// The agent may have been deployed again, with another path, version or capability.
@@ -133,10 +182,21 @@ impl Endpoint for RemoteAgent {
         Ok(self.discovered().await?.card.clone())
     }
 
-    fn call(self: Arc<Self>, call: Call) -> Exchange {
+    async fn extended_card(self: Arc<Self>, passed: Option<Arc<Passed>>) -> Result<AgentCard, Fault> {
+        let json: Box<RawValue> = self.clone().query(Call::ExtendedCard, passed, Arc::default()).await?;
+        let card = AgentCard::parse(json.get().as_bytes()).map_err(|cause| Fault::Nonsense(cause.to_string()))?;
+        self.trusted(card).map_err(Fault::NotSent)
+    }
+
+    fn call(self: Arc<Self>, call: Call, passed: Option<Arc<Passed>>) -> Exchange {
         let progress = Arc::<Progress>::default();
-        // Boxed apart, so that a stream that stays open does not keep the memory that opening it took.
-        let events = Box::pin(self.open(call, progress.clone())).try_flatten_stream().boxed();
+        let events = match call {
+            // Boxed apart, so that a stream that stays open does not keep the memory that opening it took.
+            Call::Send { .. } | Call::Subscribe { .. } => {
+                Box::pin(self.open(call, passed, progress.clone())).try_flatten_stream().boxed()
+            }
+            _ => stream::once(self.query(call, passed, progress.clone())).boxed(),
+        };
         Exchange { events, progress }
     }
 }

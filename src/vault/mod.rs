@@ -1,18 +1,22 @@
 //! Keys, encryption and signing.
 
+mod card_keys;
 mod cipher;
 mod keys;
 mod master;
+mod pinned;
 mod secrets;
-mod signing;
 mod token;
+mod webhook_keys;
 
+pub use card_keys::CardKeys;
 pub use cipher::Cipher;
 pub use keys::Keys;
 pub use master::MasterKeys;
+pub use pinned::PinnedKeys;
 pub use secrets::{SecretInfo, Secrets};
-pub use signing::WebhookKeys;
 pub use token::{Token, TokenHash, TokenKind, hide_run_tokens};
+pub use webhook_keys::WebhookKeys;
 
 use crate::store::StoreError;
 

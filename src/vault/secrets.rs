@@ -95,13 +95,20 @@ impl Secrets {
 
     /// The gateway's own random key for `purpose`, made the first time. It outlasts rotations.
     pub async fn own_key(&self, purpose: &str) -> Result<[u8; 32], VaultError> {
-        let name = format!("{OWN}{purpose}");
-        if let Some(key) = self.get(&name).and_then(|key| key.expose_secret().try_into().ok()) {
+        if let Some(key) = self.own(purpose).and_then(|key| key.expose_secret().try_into().ok()) {
             return Ok(key);
         }
         let key: [u8; 32] = rand::random();
-        self.put(name, key.to_vec()).await?;
+        self.put_own(purpose, key.to_vec()).await?;
         Ok(key)
+    }
+
+    pub(super) fn own(&self, purpose: &str) -> Option<Arc<SecretSlice<u8>>> {
+        self.get(&format!("{OWN}{purpose}"))
+    }
+
+    pub(super) async fn put_own(&self, purpose: &str, value: Vec<u8>) -> Result<(), VaultError> {
+        self.put(format!("{OWN}{purpose}"), value).await
     }
 
     /// Seals everything again under a new master key. The old key stays in its source until that is on disk,

@@ -34,7 +34,7 @@ async fn a_mistake_gets_its_line_and_cause() {
         (format!("{AGENT}card = \"strikt\""), "3: unknown value `strikt`; did you mean `strict`?"),
         (format!("{AGENT}{}", AGENT.replace("acme", "Acme")), "is listed twice"),
         (format!("{AGENT}{}", AGENT.replace("agents", "peers")), "3: acme/a is listed twice"),
-        (format!("{AGENT}ca = \"none.pem\""), "acme/a: cannot read"),
+        (format!("{AGENT}ca = \"none.pem\""), "legate.toml:3: cannot read"),
         ("\n[agents.\"acme/a\"]".into(), "2: missing setting `url`"),
         ("[agents.a]\nurl = \"http://a\"".into(), "1: \"a\" is not a name of the form org/name"),
         (AGENT.replace("http://", ""), "2: the URL must start with http://"),

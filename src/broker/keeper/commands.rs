@@ -7,10 +7,11 @@ use tokio::sync::oneshot;
 
 use super::following::Link;
 use super::{Keeper, Start, Watcher};
+use crate::broker::Caller;
 use crate::broker::admission::stopping;
 use crate::broker::push::lane;
 use crate::broker::tasks::{not_cancelable, task_not_found};
-use crate::model::{Owner, Principal, Reason};
+use crate::model::{Principal, Reason, Timestamp};
 use crate::protocol::{Code, Error, Event, PushConfig, Task, TaskState, Text, Version, random_id};
 use crate::store::{Change, Phase, TaskRecord};
 
@@ -23,8 +24,9 @@ pub(in crate::broker) enum Command {
     /// For a repeat of the message that began `run`.
     Join {
         run: i64,
-        owner: Owner,
+        caller: Caller,
         agent: Principal,
+        push_config: Option<Box<PushConfig>>,
         watcher: Watcher,
     },
     Continue(Box<Start>),
@@ -75,6 +77,9 @@ pub(in crate::broker) fn takes_messages(task: &Task) -> Result<(), Error> {
 
 impl Keeper {
     pub(super) async fn obey(&mut self, command: Command) -> ControlFlow<()> {
+        if matches!(command, Command::Stop) {
+            self.withdraw_unsent(stopping());
+        }
         // From here on the task is as it is on disk, and the audience has heard all of it.
         let saved = self.save().await;
         self.settle().await;
@@ -93,14 +98,13 @@ impl Keeper {
     async fn carry_out(&mut self, command: Command) {
         match command {
             Command::Read(responder) => _ = responder.send(Ok(self.record.clone())),
-            Command::Join { owner, agent, watcher, .. } if owner != self.record.owner || agent != self.record.agent => {
+            Command::Join { caller, agent, watcher, .. }
+                if caller.claim.owner != self.record.owner || agent != self.record.agent =>
+            {
                 watcher.answer(Err(task_not_found()));
             }
-            Command::Join { run, watcher, .. } if self.run.as_ref().is_none_or(|open| open.serial() != run) => {
-                watcher.answer(Ok(self.result()));
-            }
-            Command::Join { watcher, .. } => {
-                self.watch(watcher, self.run.as_ref().is_some_and(|run| run.is_announced()))
+            Command::Join { run, caller, push_config, watcher, .. } => {
+                self.join(run, &caller, push_config, watcher).await
             }
             Command::Subscribe(watcher) => self.watch(watcher, true),
             Command::Continue(start) => match takes_messages(&self.record.task) {
@@ -127,11 +131,11 @@ impl Keeper {
             }
             Command::Erase(responder) => {
                 self.cancel_if_open("The task was erased by the gateway's operator.".into());
-                self.unsaved.delete(true);
+                self.unsaved.delete();
                 _ = responder.send(self.save().await);
             }
             Command::PutPushConfig(config, responder) => {
-                let config = self.put_push_config(*config);
+                let config = self.add_push_config(*config);
                 _ = responder.send(self.save().await.and(config));
             }
             Command::DeletePushConfig(id, responder) => {
@@ -139,6 +143,21 @@ impl Keeper {
                 _ = responder.send(self.save().await);
             }
             Command::Wake | Command::Stop => {}
+        }
+    }
+
+    async fn join(&mut self, run: i64, caller: &Caller, push_config: Option<Box<PushConfig>>, watcher: Watcher) {
+        if let Some(config) = push_config
+            && let Err(error) = self.add_push_config(*config).and(self.save().await)
+        {
+            return watcher.answer(Err(error));
+        }
+        // A later run is waited for too, since a blocking call never returns a task that is working.
+        match &self.run {
+            Some(open) if open.serial() == run || !self.broker.open_runs.may_be_above(open.serial(), caller) => {
+                self.watch(watcher, open.is_announced())
+            }
+            _ => watcher.answer(Ok(self.result())),
         }
     }
 
@@ -176,6 +195,19 @@ impl Keeper {
         }
     }
 
+    /// For a config that comes apart from a new message. The task may have ended while it was on its way.
+    fn add_push_config(&mut self, config: PushConfig) -> Result<PushConfig, Error> {
+        let known = self.webhooks.len();
+        let config = self.put_push_config(config)?;
+        if self.record.has_ended() && self.record.phase == Phase::Task {
+            let end = Event::Task(self.record.task.clone());
+            for delivery in self.broker.deliveries(&self.webhooks[known..], &self.record, &end, true) {
+                self.unsaved.queue(Change::AddDelivery(delivery));
+            }
+        }
+        Ok(config)
+    }
+
     /// Replaces the config that has the same id.
     pub(super) fn put_push_config(&mut self, mut config: PushConfig) -> Result<PushConfig, Error> {
         config.task_id = self.record.task.id.clone();
@@ -187,7 +219,12 @@ impl Keeper {
         let limit = self.broker.directory.load().config.limits.max_push_configs;
         let webhook = self.broker.webhook(&self.record, config.clone());
         match self.webhooks.iter().position(|held| held.config.id == config.id) {
-            Some(index) => self.webhooks[index] = webhook,
+            Some(index) if self.webhooks[index].config == config => return Ok(config),
+            Some(index) => {
+                let (lane, destination) = (webhook.lane.clone(), webhook.destination.clone());
+                self.unsaved.queue(Change::RedirectLane { lane, destination, due: Timestamp::now() });
+                self.webhooks[index] = webhook;
+            }
             None if self.webhooks.len() < limit => self.webhooks.push(webhook),
             None => {
                 let advice = format!(

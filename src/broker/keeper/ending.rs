@@ -65,24 +65,22 @@ impl Keeper {
     }
 
     /// The agent answered with an error after it had begun the task, or after the caller was given it.
-    pub(super) fn end_with_error(&mut self, fault: &Fault) {
-        let error = self.explain(fault);
+    pub(super) fn end_with_error(&mut self, error: Error, settlement: Settlement) {
         self.announce();
-        self.close_run(error.reason().map_or(RunOutcome::Error, RunOutcome::Refused), Settlement::Waived);
+        self.close_run(error.reason().map_or(RunOutcome::Error, RunOutcome::Refused), settlement);
         self.end_task(TaskState::Failed, format!("The agent failed: {error}"));
     }
 
     /// The agent did not take the message. The task is left as it was before, which for a new one is not at all.
-    pub(super) fn end_untaken(&mut self, fault: &Fault) {
+    pub(super) fn end_untaken(&mut self, fault: &Fault, error: Error) {
         let before = self.run.as_mut().and_then(|run| run.before.take());
         if before.is_none() && self.record.phase == Phase::Task {
-            return self.end_with_error(fault);
+            return self.end_with_error(error, Settlement::Void);
         }
-        let error = self.explain(fault);
         self.close_run(error.reason().map_or(RunOutcome::Error, RunOutcome::Refused), Settlement::Void);
         self.link = Link::Idle;
         match before {
-            None => self.unsaved.delete(false),
+            None => self.unsaved.delete(),
             Some(before) => {
                 self.go_back_to(Arc::unwrap_or_clone(before));
                 // The reason may be that the task has ended there.
@@ -125,7 +123,7 @@ impl Keeper {
         self.audience.relay(&event);
     }
 
-    fn explain(&self, fault: &Fault) -> Error {
+    pub(super) fn explain(&self, fault: &Fault) -> Error {
         with_own_ids(fault.for_caller(&self.record.agent), &self.record)
     }
 
@@ -145,7 +143,7 @@ impl Keeper {
         else {
             return;
         };
-        let known_id = self.record.agent_task.clone();
+        let (known_id, passed) = (self.record.agent_task.clone(), self.passed.clone());
         tokio::spawn(tokio::time::timeout(CALL_OFF_TIMEOUT, async move {
             let mut exchange = exchange;
             let task = match known_id {
@@ -161,7 +159,7 @@ impl Keeper {
                     .0
                     .into(),
             };
-            target.endpoint.call(Call::Cancel { task, extra: Fields::default() }).first().await.ok()
+            target.endpoint.call(Call::Cancel { task, extra: Fields::default() }, passed).first().await.ok()
         }));
     }
 }

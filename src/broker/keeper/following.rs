@@ -10,7 +10,8 @@ use futures_util::StreamExt;
 use tokio::time::Instant;
 
 use super::Keeper;
-use crate::model::Reason;
+use super::run::Settlement;
+use crate::model::{Reason, Timestamp};
 use crate::protocol::{Code, Error, Event, TaskState};
 use crate::upstream::{Call, Exchange, Fault};
 
@@ -33,12 +34,16 @@ pub(super) enum Purpose {
     Send,
     Poll,
     Subscribe,
+    /// Subscribes to a task that has not changed for a long time, to learn whether anything still works on it.
+    CheckLife,
 }
 
 pub(super) struct Pursuit {
     since: Instant,
     unreachable_since: Option<Instant>,
     can_subscribe: bool,
+    /// The task's size and time at the last poll, and since when polls have found those.
+    last_seen: Option<((usize, Timestamp), Instant)>,
     /// A new stream did not begin with the task, so updates may have been missed before it.
     has_gap: bool,
     /// The last status of such a stream. It is used only if the agent cannot be asked for the whole task.
@@ -51,6 +56,7 @@ impl Pursuit {
             since: Instant::now(),
             unreachable_since: None,
             can_subscribe: true,
+            last_seen: None,
             has_gap: false,
             unconfirmed_end: None,
         }
@@ -96,7 +102,7 @@ impl Keeper {
         let (purpose, is_first) = (*purpose, std::mem::take(is_fresh));
         let fault = match item {
             Some(Ok(event)) => {
-                let may_be_stale = is_first && exchange.progress.streams();
+                let may_be_stale = is_first && (purpose == Purpose::Poll || exchange.progress.streams());
                 return self.on_event(event, purpose, is_first, may_be_stale);
             }
             Some(Err(fault)) => Some(fault),
@@ -110,10 +116,20 @@ impl Keeper {
             (_, Some(fault @ Fault::TooLarge { .. })) => self.give_up(&fault),
             (Purpose::Send, fault) => self.after_send(fault),
             (Purpose::Poll, Some(fault)) => self.after_failed_poll(&fault),
-            (Purpose::Poll, None) if self.pursuit.can_subscribe && self.may_change() => {
-                self.ask_agent(Purpose::Subscribe)
+            (Purpose::Poll, None) if !self.may_change() => {}
+            (Purpose::Poll, None) if self.pursuit.can_subscribe => self.ask_agent(Purpose::Subscribe),
+            (Purpose::Poll, None) => {
+                if self.has_stalled() {
+                    self.ask_agent(Purpose::CheckLife)
+                } else {
+                    self.pause()
+                }
             }
-            (Purpose::Poll, None) => self.pause(),
+            // An agent of 0.3 whose work has crashed shows the task as working for ever, and has no stream for it.
+            (Purpose::CheckLife, Some(fault)) if is_first && fault.is(Code::TaskNotFound) => {
+                self.abandon(TaskState::Failed, "The agent has stopped working on this task without ending it.".into());
+            }
+            (Purpose::CheckLife, _) => self.pause(),
             (Purpose::Subscribe, fault) => {
                 self.pursuit.can_subscribe = !is_first || matches!(fault, Some(Fault::NotSent(_) | Fault::Broken(_)));
                 self.pause();
@@ -129,10 +145,11 @@ impl Keeper {
         }
         pursuit.unreachable_since = None;
         if purpose != Purpose::Send && is_first {
-            pursuit.has_gap = purpose == Purpose::Subscribe && !matches!(event, Event::Task(_));
+            pursuit.has_gap = purpose != Purpose::Poll && !matches!(event, Event::Task(_));
             pursuit.unconfirmed_end = None;
         }
-        if pursuit.has_gap && event.status().is_some_and(|status| status.state.ends_run()) {
+        let state = self.record.task.status.state;
+        if pursuit.has_gap && event.status().is_some_and(|status| status.state.ends_run() && status.state != state) {
             pursuit.unconfirmed_end = Some(Box::new(event));
             return self.poll_agent();
         }
@@ -147,19 +164,19 @@ impl Keeper {
         let has_run = self.run.is_some();
         let untaken = self.run.as_mut().filter(|run| !run.is_accepted);
         match (untaken, fault) {
-            (Some(run), None) if run.reply.is_some() => self.end_with_reply(),
+            (Some(run), None | Some(Fault::Broken(_))) if run.reply.is_some() => self.end_with_reply(),
             (Some(run), None | Some(Fault::Broken(_))) => {
                 // The agent may have the message, so from here on only the agent can say what became of it.
-                (run.is_accepted, run.before, run.reply) = (true, None, None);
+                (run.is_accepted, run.before) = (true, None);
                 self.announce();
                 self.pause();
             }
-            (Some(_), Some(fault)) => self.end_untaken(&fault),
+            (Some(_), Some(fault)) => self.end_untaken(&fault, self.explain(&fault)),
             (None, Some(fault @ Fault::Answered(_))) if has_run => match fault.for_caller(&self.record.agent) {
                 Error::Refused(refusal) if refusal.reason == Reason::DeadlineExceeded => self.end_with_refusal(refusal),
                 // Another gateway has dropped the stream, and still has the task.
                 Error::Refused(_) => self.pause(),
-                Error::Protocol(_) => self.end_with_error(&fault),
+                Error::Protocol(_) => self.end_with_error(self.explain(&fault), Settlement::Waived),
             },
             (None, _) => self.pause(),
         }
@@ -191,6 +208,16 @@ impl Keeper {
         } else {
             self.end_unknown(&format!("The agent has not answered for {limit}"));
         }
+    }
+
+    /// True once for each `max_agent_outage` in which a working task has not changed.
+    fn has_stalled(&mut self) -> bool {
+        let (seen, limit) =
+            ((self.size, self.record.updated()), self.broker.directory.load().config.limits.max_agent_outage);
+        let unchanged_since = self.pursuit.last_seen.filter(|(last, _)| *last == seen).map(|(_, since)| since);
+        let has_stalled = self.run.is_some() && unchanged_since.is_some_and(|since| since.elapsed() >= limit.0);
+        self.pursuit.last_seen = Some((seen, unchanged_since.filter(|_| !has_stalled).unwrap_or_else(Instant::now)));
+        has_stalled
     }
 
     fn end_unknown(&mut self, why: &str) {
@@ -227,9 +254,10 @@ impl Keeper {
         self.link = Link::Idle;
         let Some(task) = self.record.agent_task.clone() else { return };
         let endpoint = self.broker.directory.load().target(&self.record.agent).map(|target| target.endpoint.clone());
-        let call = if purpose == Purpose::Subscribe { Call::Subscribe { task } } else { Call::Get { task } };
+        let is_last_resort = purpose == Purpose::CheckLife;
+        let call = if purpose == Purpose::Poll { Call::Get { task } } else { Call::Subscribe { task, is_last_resort } };
         match endpoint {
-            Some(endpoint) => self.link = Link::open(endpoint.call(call), purpose),
+            Some(endpoint) => self.link = Link::open(endpoint.call(call, self.passed.clone()), purpose),
             None => self.after_failed_poll(&Fault::NotSent("it is no longer in the configuration".into())),
         }
     }

@@ -17,20 +17,23 @@ use crate::upstream::Fault;
 const REPLY_PAUSE: Duration = Duration::from_secs(10);
 
 impl Keeper {
-    /// `may_be_stale`: it opens a stream, where an agent may first repeat the task as it was before the message.
+    /// `may_be_stale`: it answers a poll or opens a stream, where the task may still be as it was before the message.
     pub(super) fn hear(&mut self, mut event: Event, may_be_stale: bool) {
         let is_first = self.run.as_ref().is_some_and(|run| !run.is_accepted);
         if !is_first && self.is_about_another_task(&event) {
             return;
         }
         self.learn_ids(&event, is_first);
-        if let Some((run, status)) = self.run.as_mut().zip(event.status()) {
-            run.note_agents_state(status.state);
+        if let Some((run, status)) = self.run.as_mut().zip(event.status())
+            && run.is_unanswered_in(status, may_be_stale && matches!(event, Event::Task(_)))
+            && let Event::Task(snapshot) = &mut event
+        {
+            Arc::make_mut(snapshot).status.state = TaskState::Unknown;
         }
         if is_first {
             match event {
                 Event::Message(message) => return self.hold_reply(message),
-                _ => self.accept(&mut event, may_be_stale),
+                _ => self.accept(),
             }
         }
         self.adopt(&mut event);
@@ -40,6 +43,10 @@ impl Keeper {
         self.announce();
         match event {
             Event::Message(message) => self.set_status(Status::new(self.record.task.status.state, Some(message))),
+            Event::Artifact(mut chunk) => {
+                self.record.task.regularize(&mut chunk);
+                self.update(Event::Artifact(chunk));
+            }
             update => self.update(update),
         }
     }
@@ -60,16 +67,9 @@ impl Keeper {
         self.grow(Event::Message(message).size().cast_signed());
     }
 
-    fn accept(&mut self, event: &mut Event, may_be_stale: bool) {
+    fn accept(&mut self) {
         let Some(run) = &mut self.run else { return };
-        run.is_accepted = true;
-        if let (Event::Task(snapshot), Some(before), true) = (event, run.before.take(), may_be_stale) {
-            let id_of = |status: &Status| status.message.as_ref().map(|message| message.message_id.clone());
-            let is_same_question = id_of(&snapshot.status).is_none_or(|id| Some(id) == id_of(&before.status));
-            if snapshot.status.state == before.status.state && is_same_question {
-                Arc::make_mut(snapshot).status.state = TaskState::Unknown;
-            }
-        }
+        (run.is_accepted, run.before) = (true, None);
         if let Some((mut preamble, _)) = run.reply.take() {
             self.adopt_message(&mut preamble);
             Arc::make_mut(&mut self.record.task).add_turn(preamble);
@@ -151,6 +151,10 @@ impl Keeper {
         self.size = self.size.saturating_add_signed(growth);
         self.lease.resize(self.size);
         let limit = self.broker.directory.load().config.limits.max_response;
+        // Growth is an upper bound: it counts what an update only overwrites.
+        if self.size > limit.0 && self.run.as_ref().is_none_or(|run| run.reply.is_none()) {
+            self.measure();
+        }
         if self.size > limit.0 && !self.record.has_ended() {
             self.give_up(&Fault::TooLarge { setting: "max_response", limit });
         }

@@ -10,6 +10,7 @@ mod ending;
 mod following;
 mod hearing;
 mod ids;
+mod question;
 mod run;
 mod saving;
 
@@ -37,11 +38,13 @@ use super::tasks::task_not_found;
 use crate::model::{Id, Lease};
 use crate::protocol::Error;
 use crate::store::{First, TaskRecord};
+use crate::upstream::Passed;
 
 /// How many events that have already arrived are taken before any is passed on.
 const BURST: usize = 256;
 /// How often a keeper that only has subscribers looks whether they are still there.
 const IDLE_CHECK: Duration = Duration::from_secs(30);
+const READ_RETRY: Duration = Duration::from_secs(1);
 
 pub(super) struct Keeper {
     broker: Arc<Broker>,
@@ -52,6 +55,8 @@ pub(super) struct Keeper {
     run: Option<Box<Run>>,
     link: Link,
     pursuit: Pursuit,
+    /// The headers of its latest message, which go with every call about it.
+    passed: Option<Arc<Passed>>,
     audience: Audience,
     webhooks: Vec<Webhook>,
     unsaved: Unsaved,
@@ -67,10 +72,16 @@ impl Keeper {
 
     /// Keeps a task from the store, with the run that was open in it when the last gateway stopped.
     pub async fn revive(broker: Arc<Broker>, id: Id, run: Option<Box<Run>>, mut inbox: Inbox) {
-        let error = match broker.store.task(id).await {
+        let mut read = broker.store.task(id).await;
+        // Nothing else would pick an open run up again.
+        while read.is_err() && run.is_some() && !broker.keepers.is_stopping() {
+            tokio::time::sleep(READ_RETRY).await;
+            read = broker.store.task(id).await;
+        }
+        let error = match read {
             Ok(Some(record)) => {
                 let mut keeper = Self::new(broker, record, First::No);
-                keeper.run = run;
+                (keeper.passed, keeper.run) = (run.as_ref().and_then(|run| run.passed.clone()), run);
                 keeper.pick_up();
                 return keeper.keep(inbox).await;
             }
@@ -91,6 +102,7 @@ impl Keeper {
             run: None,
             link: Link::Idle,
             pursuit: Pursuit::new(),
+            passed: None,
             audience: Audience::default(),
             unsaved: Unsaved::new(first),
             webhooks,

@@ -1,34 +1,41 @@
 //! The run that is open in a task: how it starts, what it waits for, and how it is closed.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::following::{Link, Purpose, Pursuit};
+use super::question::Answered;
 use super::{Keeper, Until, Watcher};
 use crate::broker::Broker;
 use crate::broker::claims::Claim;
 use crate::broker::open_runs::{OpenRun, Permit, Standing};
-use crate::model::{Lease, RunOutcome, RunRecord, Timestamp};
+use crate::model::{Lease, Refusal, RunOutcome, RunRecord, Timestamp};
 use crate::protocol::{Message, SendRequest, Status, Task, TaskState, Text};
 use crate::store::{Change, First, OpenRunRecord, Phase};
-use crate::upstream::{Call, Endpoint, Progress, RunContext};
+use crate::upstream::{Call, Endpoint, Fault, Passed, Progress, RunContext};
+use crate::vault::Cipher;
 
 /// How long a caller who wants the task early waits to learn whether the agent replies with a message instead.
 const GRACE: Duration = Duration::from_secs(1);
 /// After this, a task whose agent has said nothing is listed anyway, so that it can be found and canceled.
 const LONG_SILENCE: Duration = Duration::from_mins(1);
 
+/// The name to which a run's sealed headers are bound.
+const PASSED: &str = "passed headers";
+
 /// An admitted message, with all that its run needs.
 pub(in crate::broker) struct Start {
     pub permit: Permit,
+    pub parent: Option<Arc<OpenRun>>,
     pub record: RunRecord,
     pub claim: Option<Claim>,
     pub request: Box<SendRequest>,
     pub context: Box<RunContext>,
+    pub passed: Option<Arc<Passed>>,
     pub endpoint: Arc<dyn Endpoint>,
     /// The tasks that it refers to: the gateway's id, and the agent's.
     pub references: Vec<(Text, Text)>,
@@ -53,6 +60,9 @@ pub(in crate::broker) struct Run {
     pub(super) is_accepted: bool,
     /// The task as it was, to go back to if the agent does not take a reply.
     pub(super) before: Option<Arc<Task>>,
+    /// The question that its message answers, until the agent shows that it has gone on.
+    answered: Option<Box<Answered>>,
+    pub(super) passed: Option<Arc<Passed>>,
     /// A direct reply, and how long to wait for more of it.
     pub(super) reply: Option<(Message, Instant)>,
     pub(super) references: Vec<(Text, Text)>,
@@ -70,6 +80,9 @@ enum Sender {
 struct Resume {
     standing: Standing,
     sent: bool,
+    answered: Option<Box<Answered>>,
+    /// Sealed, in hex.
+    passed: Option<String>,
 }
 
 /// What a closed run means for the bill, and for a retry of its message.
@@ -102,6 +115,8 @@ impl Run {
             sender: Sender::Blocks,
             is_accepted: false,
             before: None,
+            answered: None,
+            passed: None,
             reply: None,
             references: Vec::new(),
         }
@@ -113,12 +128,20 @@ impl Run {
         stored: OpenRunRecord,
         runs_in_chain: Arc<AtomicU32>,
     ) -> Option<Self> {
-        let Resume { standing, sent } = serde_json::from_str(&stored.resume).ok()?;
-        let RunRecord { serial, owner, agent, .. } = stored.record.clone();
-        let run = OpenRun { serial, owner, agent, standing, runs_in_chain, is_over: AtomicBool::new(false) };
+        let Resume { standing, sent, answered, passed } = serde_json::from_str(&stored.resume).ok()?;
+        let run = OpenRun::new(&stored.record, stored.record.task?, standing, runs_in_chain);
+        run.is_saved.store(true, Ordering::Relaxed);
+        let passed =
+            passed.and_then(|sealed| Passed::from_lines(&broker.cipher.open(PASSED, &hex::decode(sealed).ok()?)?));
         let permit = broker.open_runs.lock().open(run, &broker.open_runs);
         let claim = stored.digest.and_then(|digest| broker.claims.try_claim(digest).ok());
-        Some(Self { stored_as_sent: sent, is_accepted: true, ..Self::new(permit, stored.record, claim, First::No) })
+        Some(Self {
+            stored_as_sent: sent,
+            is_accepted: true,
+            answered,
+            passed,
+            ..Self::new(permit, stored.record, claim, First::No)
+        })
     }
 
     pub(super) fn serial(&self) -> i64 {
@@ -129,9 +152,20 @@ impl Run {
         self.progress.as_ref().map_or(self.stored_as_sent, |progress| progress.is_sent())
     }
 
-    /// After a restart, a task that no longer waits shows that the message was sent.
-    pub(super) fn note_agents_state(&mut self, state: TaskState) {
-        self.stored_as_sent |= self.progress.is_none() && !state.is_interrupted();
+    /// Whether the agent shows the question that this run answers, and may yet go on from it.
+    pub(super) fn is_unanswered_in(&mut self, status: &Status, may_be_stale: bool) -> bool {
+        match self.answered.take() {
+            Some(answered) if answered.is_shown_by(status, may_be_stale) => {
+                let is_awaited = !answered.is_overdue();
+                self.answered = Some(answered);
+                is_awaited
+            }
+            _ => {
+                // After a restart, this is what shows that the message was sent.
+                self.stored_as_sent |= self.progress.is_none();
+                false
+            }
+        }
     }
 
     pub(super) fn is_announced(&self) -> bool {
@@ -148,12 +182,17 @@ impl Run {
     }
 
     /// The change that brings the store up to date with it, if one is needed.
-    pub(super) fn change(&mut self) -> Option<Change> {
+    pub(super) fn change(&mut self, cipher: &Cipher) -> Option<Change> {
         if self.first == First::No && self.stored_as_sent == self.is_sent() {
             return None;
         }
         self.stored_as_sent = self.is_sent();
-        let resume = Resume { standing: self.permit.run.standing.clone(), sent: self.stored_as_sent };
+        let resume = Resume {
+            standing: self.permit.run.standing.clone(),
+            sent: self.stored_as_sent,
+            answered: self.answered.clone(),
+            passed: self.passed.as_ref().map(|passed| hex::encode(cipher.seal(PASSED, &passed.to_lines()))),
+        };
         Some(Change::PutRun {
             record: self.record.clone(),
             first: std::mem::replace(&mut self.first, First::Perhaps),
@@ -164,18 +203,20 @@ impl Run {
 
     pub(super) fn mark_saved(&mut self) {
         self.first = First::No;
+        self.permit.run.is_saved.store(true, Ordering::Relaxed);
     }
 }
 
 impl Keeper {
     pub(super) fn start_run(&mut self, start: Start) {
-        let Start { permit, record, claim, mut request, context, endpoint, references, watcher, lease } = start;
+        let Start { permit, parent, record, claim, mut request, context, passed, endpoint, references, watcher, lease } =
+            start;
         if let Some(config) = request.push_config.take()
             && let Err(error) = self.put_push_config(config)
         {
             return watcher.answer(Err(error));
         }
-        let mut run = Box::new(Run::new(permit, RunRecord { task: Some(self.record.id), ..record }, claim, First::Yes));
+        let mut run = Box::new(Run::new(permit, record, claim, First::Yes));
         run.announce_at = Some(run.began + GRACE);
         run.sender = match watcher {
             Watcher::Waiter { returns_early: true, .. } => Sender::ReturnsEarly,
@@ -183,6 +224,8 @@ impl Keeper {
             _ => Sender::Blocks,
         };
         run.before = (self.record.phase == Phase::Task).then(|| self.record.task.clone());
+        run.answered = run.before.as_ref().map(|task| Box::new(Answered::new(&task.status)));
+        (run.passed, self.passed, self.unsaved.parent) = (passed.clone(), passed.clone(), parent);
 
         let task = Arc::make_mut(&mut self.record.task);
         let (task_id, context_id) = (Some(task.id.clone()), Some(task.context_id.clone()));
@@ -199,7 +242,7 @@ impl Keeper {
         request.message.task_id = self.record.agent_task.clone();
         request.message.context_id = self.record.agent_context.clone();
         request.message.reference_task_ids = references.iter().map(|(_, at_agent)| at_agent.clone()).collect();
-        let exchange = endpoint.call(Call::Send { request, run: Some(context) });
+        let exchange = endpoint.call(Call::Send { request, run: Some(context) }, passed);
         (run.progress, run.references) = (Some(exchange.progress.clone()), references);
         (self.link, self.pursuit) = (Link::open(exchange, Purpose::Send), Pursuit::new());
         self.run = Some(run);
@@ -225,6 +268,13 @@ impl Keeper {
                     self.unsaved.soon();
                 }
             }
+        }
+    }
+
+    /// Takes back a message that has not left, so that its sender can try again.
+    pub(super) fn withdraw_unsent(&mut self, why: Refusal) {
+        if self.run.as_ref().is_some_and(|run| run.progress.is_some() && !run.is_sent()) {
+            self.end_untaken(&Fault::NotSent(why.advice.clone()), why.into());
         }
     }
 

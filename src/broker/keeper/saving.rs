@@ -7,6 +7,7 @@ use tokio::time::Instant;
 
 use super::Keeper;
 use crate::broker::claims::Claim;
+use crate::broker::open_runs::OpenRun;
 use crate::model::Refusal;
 use crate::protocol::{Error, Event};
 use crate::store::{Change, First, Phase};
@@ -23,6 +24,8 @@ pub(super) struct Unsaved {
     others: Vec<Change>,
     /// Of closed runs. They are let go once the store can answer for them.
     pub claims: Vec<Claim>,
+    /// The run that its own refers to, which must not reach the disk later.
+    pub parent: Option<Arc<OpenRun>>,
     /// When to commit. `None` if there is nothing to.
     pub due: Option<Instant>,
     /// Someone is about to be told something that must be on disk first.
@@ -34,7 +37,7 @@ pub(super) struct Unsaved {
 enum TaskChange {
     Updates(Vec<Arc<Event>>),
     Whole,
-    Delete { erase: bool },
+    Delete,
     Deleted,
 }
 
@@ -45,6 +48,7 @@ impl Unsaved {
             task: TaskChange::Updates(Vec::new()),
             others: Vec::new(),
             claims: Vec::new(),
+            parent: None,
             due: None,
             is_urgent: false,
             has_failed: false,
@@ -83,14 +87,14 @@ impl Unsaved {
         }
     }
 
-    pub fn delete(&mut self, erase: bool) {
+    pub fn delete(&mut self) {
         self.others.retain(|change| !matches!(change, Change::AddDelivery(_)));
-        self.task = TaskChange::Delete { erase };
+        self.task = TaskChange::Delete;
         self.soon();
     }
 
     pub fn is_deleted(&self) -> bool {
-        matches!(self.task, TaskChange::Delete { .. } | TaskChange::Deleted)
+        matches!(self.task, TaskChange::Delete | TaskChange::Deleted)
     }
 }
 
@@ -120,10 +124,13 @@ impl Keeper {
         if self.unsaved.due.is_none() {
             return Ok(());
         }
+        if let Some(parent) = self.unsaved.parent.take() {
+            Box::pin(self.broker.wait_until_saved(&parent)).await;
+        }
         let (id, is_new) = (self.record.id, self.unsaved.first == First::Yes);
         let mut changes = Vec::with_capacity(2 + self.unsaved.others.len());
         changes.extend(self.task_change());
-        changes.extend(self.run.as_mut().and_then(|run| run.change()));
+        changes.extend(self.run.as_mut().and_then(|run| run.change(&self.broker.cipher)));
         changes.extend(self.unsaved.others.iter().cloned());
         if self.broker.store.commit(changes).await.is_err() {
             return Err(self.on_failed_commit());
@@ -133,7 +140,9 @@ impl Keeper {
         for change in std::mem::take(&mut unsaved.others) {
             match change {
                 Change::AddDelivery(delivery) => self.broker.outbox.wake(&delivery.lane),
-                Change::DeleteLane { lane } => self.broker.outbox.restart(|name| name == lane),
+                Change::DeleteLane { lane } | Change::RedirectLane { lane, .. } => {
+                    self.broker.outbox.restart(|name| name == lane)
+                }
                 _ => {}
             }
         }
@@ -159,14 +168,13 @@ impl Keeper {
                 unsaved.stored_update_bytes = 0;
                 Some(Change::PutTask { record: record.clone(), first: unsaved.first })
             }
-            TaskChange::Delete { erase } if unsaved.first != First::Yes => {
-                Some(Change::DeleteTask { id: record.id, erase: *erase })
-            }
-            TaskChange::Delete { .. } | TaskChange::Deleted => None,
+            TaskChange::Delete if unsaved.first != First::Yes => Some(Change::DeleteTask { id: record.id }),
+            TaskChange::Delete | TaskChange::Deleted => None,
         }
     }
 
     fn on_failed_commit(&mut self) -> Error {
+        self.withdraw_unsent(Refusal::store_failing());
         let unsaved = &mut self.unsaved;
         // The commit may have reached the disk all the same, so the next must be right in both cases.
         unsaved.whole();

@@ -79,7 +79,7 @@ impl<'a> Hider<'a> {
 }
 
 /// The host of a URL, or of a bare `host:port`.
-fn host_of(address: &str) -> Option<Host> {
+pub(super) fn host_of(address: &str) -> Option<Host> {
     if address.contains("://") {
         return Host::parse(Url::parse(address).ok()?.host_str()?).ok();
     }

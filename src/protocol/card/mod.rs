@@ -1,13 +1,16 @@
 //! An agent's card: reading the agent's own, and writing the one that the gateway serves.
 
 mod addresses;
+mod flaws;
 mod served;
+mod signed;
 
 use serde_json::{Map, Value};
 
 pub use served::Presentation;
+pub use signed::{Signature, signed_form};
 
-use super::Version;
+use super::{Binding, Version};
 
 /// A card as its agent published it, with `null` members removed and the standard members in camel case.
 #[derive(Clone, Debug, PartialEq)]
@@ -19,10 +22,11 @@ pub struct AgentCard {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Interface {
     pub url: String,
-    /// In upper case, such as `JSONRPC`.
-    pub binding: String,
-    /// `None` for a version that the gateway does not speak.
+    /// `None` for a binding or a version that the gateway does not know.
+    pub binding: Option<Binding>,
     pub version: Option<Version>,
+    pub stated_binding: String,
+    pub stated_version: String,
     pub tenant: Option<String>,
 }
 
@@ -68,12 +72,26 @@ impl AgentCard {
     }
 
     pub fn parse(json: &[u8]) -> Result<Self, CardError> {
-        let members = tidy(serde_json::from_slice(json)?);
+        let members = tidy(serde_json::from_slice(json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json))?);
         if members.get("name").is_some_and(Value::is_string) { Ok(Self { members }) } else { Err(CardError::NoName) }
     }
 
-    pub fn streams(&self) -> bool {
-        self.members.get("capabilities").is_some_and(|capabilities| capabilities["streaming"] == true)
+    pub fn name(&self) -> &str {
+        self.members.get("name").and_then(Value::as_str).unwrap_or_default()
+    }
+
+    /// Whether it declares a capability, such as `streaming`.
+    pub fn can(&self, capability: &str) -> bool {
+        self.members.get("capabilities").is_some_and(|capabilities| capabilities[capability] == true)
+    }
+
+    pub fn has_extended_card(&self) -> bool {
+        let older_names = ["supportsAuthenticatedExtendedCard", "supportsExtendedAgentCard"];
+        self.can("extendedAgentCard") || older_names.iter().any(|name| self.members.get(*name) == Some(&true.into()))
+    }
+
+    pub fn is_signed(&self) -> bool {
+        self.members.get("signatures").is_some_and(|signatures| signatures.get(0).is_some())
     }
 
     /// In the agent's order of preference.
@@ -83,11 +101,15 @@ impl AgentCard {
         let read = |members: &Map<String, Value>, unstated_version: &str| {
             let binding =
                 ["protocolBinding", "transport", "preferredTransport"].iter().find_map(|name| members.get(*name));
-            let version = text(members.get("protocolVersion")).or(text(self.members.get("protocolVersion")));
+            let stated_binding = text(binding).unwrap_or("JSONRPC".into());
+            let stated = [members, &self.members].into_iter().find_map(|members| members.get("protocolVersion"));
+            let stated_version = stated.map_or(unstated_version.into(), as_text);
             Some(Interface {
                 url: text(members.get("url"))?,
-                binding: text(binding).map_or("JSONRPC".into(), |name| name.to_ascii_uppercase().replace('-', "")),
-                version: Version::parse(version.as_deref().unwrap_or(unstated_version)).ok(),
+                binding: Binding::parse(&stated_binding),
+                version: Version::parse(&stated_version).ok(),
+                stated_binding,
+                stated_version,
                 tenant: text(members.get("tenant")),
             })
         };
@@ -96,6 +118,16 @@ impl AgentCard {
         let additional = listed("additionalInterfaces").filter_map(|entry| read(entry.as_object()?, "0.3"));
         current.chain(read(&self.members, "0.3")).chain(additional).collect()
     }
+}
+
+/// People write a version as a number too.
+fn as_text(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), Into::into)
+}
+
+fn standard_name(name: &str) -> Option<&'static str> {
+    let joined = name.replace('_', "");
+    STANDARD.into_iter().find(|known| known.eq_ignore_ascii_case(&joined))
 }
 
 fn tidy(members: Map<String, Value>) -> Map<String, Value> {
@@ -110,9 +142,7 @@ fn tidy(members: Map<String, Value>) -> Map<String, Value> {
     let present = members.into_iter().filter(|(_, value)| !value.is_null());
     present
         .map(|(name, value)| {
-            let joined = name.replace('_', "");
-            let name =
-                STANDARD.iter().find(|known| known.eq_ignore_ascii_case(&joined)).map_or(name, |known| (*known).into());
+            let name = standard_name(&name).map_or(name, Into::into);
             let value = if OPAQUE.contains(&name.as_str()) { value } else { tidy_value(value) };
             (name, value)
         })

@@ -2,8 +2,8 @@
 
 use serde_json::{Map, Value, json};
 
-use super::AgentCard;
 use super::addresses::Hider;
+use super::{AgentCard, as_text};
 
 /// What describes the agent's own endpoint, and so is untrue of the gateway's.
 const REPLACED: [&str; 12] = [
@@ -26,9 +26,12 @@ pub struct Presentation<'a> {
     pub url: &'a str,
     /// The hosts at which the gateway dials the agent, if it is not for callers to know them.
     pub private_hosts: Option<Vec<String>>,
+    /// The gateway's `host:port` and the agent's tenant, if gRPC is to be listed.
+    pub grpc: Option<(&'a str, &'a str)>,
     /// Leaves out the fields of 0.3.
     pub strict: bool,
     pub admits_anonymous: bool,
+    pub has_extended_card: bool,
 }
 
 impl AgentCard {
@@ -38,22 +41,31 @@ impl AgentCard {
         card.retain(|name, _| !REPLACED.contains(&name.as_str()));
         let extensions = card.get_mut("capabilities").and_then(|all| all.as_object_mut()?.remove("extensions"));
         card.insert("capabilities".into(), json!({"streaming": true, "pushNotifications": true}));
+        if presentation.has_extended_card {
+            card["capabilities"]["extendedAgentCard"] = true.into();
+        }
         if let Some(extensions) = extensions {
             card["capabilities"]["extensions"] = extensions;
         }
         fill_required(&mut card, url);
         Hider::new(presentation, &self.interfaces()).hide_in_card(&mut card);
 
-        let versions = if strict { &["1.0"][..] } else { &["1.0", "0.3"] };
-        let interfaces = versions
-            .iter()
-            .map(|version| json!({"url": url, "protocolBinding": "JSONRPC", "protocolVersion": version}));
-        card.insert("supportedInterfaces".into(), interfaces.collect());
+        let interface = |url: &str, binding: &str, version: &str| json!({"url": url, "protocolBinding": binding, "protocolVersion": version});
+        let mut interfaces = vec![interface(url, "JSONRPC", "1.0"), interface(url, "HTTP+JSON", "1.0")];
+        if let Some((address, tenant)) = presentation.grpc {
+            interfaces.push(interface(address, "GRPC", "1.0"));
+            interfaces[2]["tenant"] = tenant.into();
+        }
         if !strict {
+            interfaces.push(interface(url, "JSONRPC", "0.3"));
             card.insert("url".into(), url.into());
             card.insert("preferredTransport".into(), "JSONRPC".into());
             card.insert("protocolVersion".into(), "0.3.0".into());
+            card.extend(
+                presentation.has_extended_card.then(|| ("supportsAuthenticatedExtendedCard".into(), true.into())),
+            );
         }
+        card.insert("supportedInterfaces".into(), interfaces.into());
         add_security(&mut card, presentation);
         Value::Object(card)
     }
@@ -65,7 +77,7 @@ fn fill_required(card: &mut Map<String, Value>, url: &str) {
         members.entry(name).or_insert(default);
     };
     fill(card, "description", "".into());
-    fill(card, "version", "0".into());
+    card.insert("version".into(), card.get("version").map_or("0".into(), as_text).into());
     fill(card, "defaultInputModes", json!(["text/plain"]));
     fill(card, "defaultOutputModes", json!(["text/plain"]));
     fill(card, "skills", json!([]));

@@ -33,8 +33,8 @@ impl Batch<'_> {
                 let sql = "UPDATE tasks SET state = ?2, updated = ?3 WHERE id = ?1 AND (state, updated) != (?2, ?3)";
                 self.run(sql, params![id.serial(), state, updated])
             }
-            Change::DeleteTask { id, erase } => {
-                self.run("DELETE FROM deliveries WHERE task = ? AND (? OR due IS NULL)", params![id.serial(), erase])?;
+            Change::DeleteTask { id } => {
+                self.run("DELETE FROM deliveries WHERE task = ?", [id.serial()])?;
                 self.delete_task(*id)
             }
             Change::PutRun { record, first, digest, resume } => {
@@ -55,6 +55,10 @@ impl Batch<'_> {
                 params![schedule.attempts, schedule.due, schedule.give_up_at, schedule.last_error, id.serial()],
             ),
             Change::DeleteDelivery { id } => self.run("DELETE FROM deliveries WHERE id = ?", [id.serial()]),
+            Change::RedirectLane { lane, destination, due } => self.run(
+                "UPDATE deliveries SET destination = ?, due = min(due, ?) WHERE lane = ?",
+                params![&destination[..], due, lane.as_str()],
+            ),
             Change::DeleteLane { lane } => self.run("DELETE FROM deliveries WHERE lane = ?", [lane.as_str()]),
             Change::Probe => self.run("UPDATE marks SET value = value + 1 WHERE name = 'probes'", []),
         }

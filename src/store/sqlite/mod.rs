@@ -29,7 +29,7 @@ const READERS: usize = 4;
 pub struct SqliteStore {
     path: PathBuf,
     idle_readers: Arc<Mutex<Vec<Connection>>>,
-    reader_turns: Semaphore,
+    reader_turns: Arc<Semaphore>,
     writer: Writer,
     digests: Arc<Digests>,
 }
@@ -43,7 +43,13 @@ impl SqliteStore {
             let connection = open::writer(&path)?;
             let digests = Arc::new(Digests::load(&connection, Timestamp::now())?);
             let writer = Writer::start(connection, digests.clone(), lock);
-            Ok(Self { path, idle_readers: Arc::default(), reader_turns: Semaphore::new(READERS), writer, digests })
+            Ok(Self {
+                path,
+                idle_readers: Arc::default(),
+                reader_turns: Semaphore::new(READERS).into(),
+                writer,
+                digests,
+            })
         })
         .await
     }
@@ -53,9 +59,11 @@ impl SqliteStore {
         &self,
         query: impl FnOnce(&Connection) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let _turn = self.reader_turns.acquire().await;
+        let turn = self.reader_turns.clone().acquire_owned().await;
         let (path, idle) = (self.path.clone(), self.idle_readers.clone());
         blocking(move || {
+            // The query goes on even if its caller has left.
+            let _turn = turn;
             let pooled = idle.lock().pop();
             let mut connection = pooled.map_or_else(|| open::reader(&path), Ok)?;
             let result = query(&*connection.transaction()?);

@@ -126,7 +126,8 @@ pub(super) fn expired(db: &Connection, cutoffs: &Cutoffs, limit: usize) -> Resul
         let own_cutoff = group.0.parse().ok().and_then(|agent: Principal| cutoffs.by_agent.get(&agent));
         ids.extend(all(
             db,
-            "SELECT id, nonce FROM tasks WHERE agent = ? AND owner = ? AND updated < ? AND state IN (3, 4, 5, 7) LIMIT ?",
+            "SELECT id, nonce FROM tasks WHERE agent = ? AND owner = ? AND updated < ? AND state IN (3, 4, 5, 7)
+             AND NOT EXISTS (SELECT 1 FROM deliveries WHERE task = tasks.id AND due IS NOT NULL) LIMIT ?",
             params![group.0, group.1, own_cutoff.unwrap_or(&cutoffs.otherwise), row_limit(limit - ids.len())],
             |row| id_at(row, 0),
         )?);

@@ -17,7 +17,7 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::dial::Io;
-use super::{Client, describe};
+use super::{Client, Gathering, describe};
 use crate::config::Size;
 use crate::upstream::Fault;
 
@@ -69,7 +69,11 @@ impl Connection {
             response.as_mut().poll(cx)
         });
         match response.await {
-            Ok(response) => Ok(response.map(|incoming| Body { incoming, connection: Some(self), home })),
+            Ok(response) => {
+                // A server may answer before it has read all. With success it has taken the request on.
+                sent.fetch_or(response.status().is_success(), Ordering::Relaxed);
+                Ok(response.map(|incoming| Body { incoming, connection: Some(self), home }))
+            }
             Err(cause) if cause.is_parse() => Err(Fault::Nonsense("it is not HTTP".into())),
             Err(cause) if sent.load(Ordering::Relaxed) => Err(Fault::Broken(describe(&cause))),
             Err(cause) => Err(Fault::NotSent(describe(&cause))),
@@ -104,16 +108,11 @@ impl Body {
     }
 
     pub async fn collect(mut self, setting: &'static str, limit: Size) -> Result<Bytes, Fault> {
-        let (mut chunks, mut length) = (Vec::new(), 0);
-        let stated = usize::try_from(self.incoming.size_hint().lower()).unwrap_or(usize::MAX);
-        while length.max(stated) <= limit.0 {
+        let mut content = Gathering::new(&self.incoming);
+        while content.length() <= limit.0 {
             match poll_fn(|cx| self.poll_chunk(cx)).await? {
-                Some(chunk) => {
-                    length += chunk.len();
-                    chunks.push(chunk);
-                }
-                None if chunks.len() == 1 => return Ok(chunks.swap_remove(0)),
-                None => return Ok(chunks.concat().into()),
+                Some(chunk) => content.push(chunk),
+                None => return Ok(content.finish()),
             }
         }
         Err(Fault::TooLarge { setting, limit })

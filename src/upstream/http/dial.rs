@@ -80,6 +80,15 @@ fn client_config(roots: RootCertStore) -> Arc<ClientConfig> {
 }
 
 impl Dialer {
+    pub(super) fn for_http2(mut self) -> Self {
+        if self.url.scheme() == "https" {
+            let mut config = Arc::unwrap_or_clone(self.trust.config());
+            config.alpn_protocols = vec![b"h2".into()];
+            self.trust = Trust(Some(config.into()));
+        }
+        self
+    }
+
     pub async fn dial(&self) -> Result<Box<dyn Io>, String> {
         let dialled = tokio::time::timeout(CONNECT_TIMEOUT, self.open()).await;
         dialled.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())).map_err(|cause| match &self.route {

@@ -1,17 +1,26 @@
-//! An HTTP/1.1 client for one origin.
+//! HTTP clients, each for one origin.
 //!
-//! It differs from a general client in two ways. The task that waits for an answer also drives the connection, which
-//! saves two task switches for each chunk. And it reports whether a request was fully sent, and never sends one twice.
+//! The one for HTTP/1.1 differs from a general client in two ways. The task that waits for an answer also drives the
+//! connection, which saves two task switches for each chunk. And it reports whether a request was fully sent, and
+//! never sends one twice.
 
+mod channel;
 mod connection;
 mod dial;
+mod gather;
 mod pool;
 
 use std::error::Error;
 
+use http::HeaderValue;
+
+pub use channel::{Channel, Slot};
 pub use connection::Body;
 pub use dial::{Dialer, Io, Route, Trust, resolve};
+pub use gather::Gathering;
 pub use pool::Client;
+
+const PRODUCT: HeaderValue = HeaderValue::from_static(concat!("legate/", env!("CARGO_PKG_VERSION")));
 
 /// An error with its causes, which is where hyper and rustls put what matters.
 fn describe(error: &dyn Error) -> String {

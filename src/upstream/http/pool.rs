@@ -13,13 +13,12 @@ use tokio::time::Instant;
 use url::Position;
 
 use super::connection::Connection;
-use super::{Body, Dialer};
+use super::{Body, Dialer, PRODUCT};
 use crate::upstream::Fault;
 
 /// Under the 5 seconds after which uvicorn and Node.js close theirs: a message that crosses such a close
 /// may or may not have arrived, and cannot be sent again.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
-const PRODUCT: HeaderValue = HeaderValue::from_static(concat!("legate/", env!("CARGO_PKG_VERSION")));
 
 pub struct Client {
     dialer: Dialer,

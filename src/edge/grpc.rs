@@ -1,0 +1,131 @@
+//! The gRPC binding, toward callers.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
+use http::request::Parts;
+use http::{HeaderMap, Response};
+use http_body_util::{BodyExt, Either, Full};
+use hyper::body::Incoming;
+use serde_json::Value;
+use tonic::Status;
+use tonic::codec::CompressionEncoding;
+
+use super::Body;
+use super::request::{Received, receive, stated_version};
+use crate::broker::{Broker, Feed, News, Reply};
+use crate::model::{Principal, Reason};
+use crate::protocol::grpc::{Frames, Shape, encode_error, shapes};
+use crate::protocol::{Code, Encode, Error, Operation, Request, Version, check_depth};
+
+type Messages = BoxStream<'static, Result<Bytes, Status>>;
+
+pub(super) async fn serve(
+    broker: Arc<Broker>,
+    method: Option<Operation>,
+    head: Parts,
+    body: Incoming,
+) -> Response<Body> {
+    let response = async {
+        let operation = method.ok_or_else(|| Code::MethodNotFound.error("A2AService has no such method"))?;
+        let mut received = receive(&broker, None, &head, body).await?;
+        let framed = http::Request::from_parts(head.clone(), Full::new(std::mem::take(&mut received.content)));
+        let (mut once, max_request) = (Some(received), broker.directory.load().config.limits.max_request.0);
+        let service = tower::service_fn(|message: tonic::Request<Bytes>| {
+            let (broker, head, received) = (broker.clone(), head.clone(), once.take());
+            async move {
+                let received = received.ok_or_else(|| Status::internal("the request was read twice"))?;
+                let answered = answer(&broker, operation, &head, received, message.into_inner()).await;
+                answered.map_err(|error| encode_error(&error))
+            }
+        });
+        let mut server = tonic::server::Grpc::new(Frames)
+            .accept_compressed(CompressionEncoding::Gzip)
+            .max_decoding_message_size(max_request);
+        // On the wire a single answer is a stream of one.
+        Ok::<_, Error>(server.server_streaming(service, framed).await)
+    };
+    let response = response.await.unwrap_or_else(|error| encode_error(&error).into_http());
+    response.map(|body| Either::Right(body.map_err(std::io::Error::other).boxed_unsync()))
+}
+
+async fn answer(
+    broker: &Arc<Broker>,
+    operation: Operation,
+    head: &Parts,
+    mut received: Received,
+    message: Bytes,
+) -> Result<tonic::Response<Messages>, Error> {
+    let (request_shape, shape) = shapes(operation);
+    let params = (request_shape.to_json)(message)
+        .map_err(|cause| Code::InvalidParams.error(format!("Invalid params: {cause}")))?;
+    let agent = addressee(broker, &params["tenant"])?;
+    received.content = params.to_string().into();
+    drop(params);
+    let (call, json) = received.into_call(broker, agent, &head.headers);
+    Version::check_stated(stated_version(head))?;
+    check_depth(&json, broker.directory.load().config.limits.max_json_depth)?;
+    let request = Request::decode(operation, Version::V1_0, &String::from_utf8_lossy(&json))?;
+    drop(json);
+
+    let (passed, budget) = (call.passed.clone(), broker.budget.clone());
+    let messages = match broker.handle(call, request).await? {
+        Reply::Answer(answer) => stream::iter([Ok(answer.to_json(Version::V1_0))]).boxed(),
+        Reply::Stream { mut feed, history_length } => {
+            // The agent has answered by then, so its extensions are known.
+            let first = poll_fn(|cx| feed.poll_news(cx)).await;
+            events(first, feed, history_length)
+        }
+    };
+    let messages =
+        messages.and_then(move |json| std::future::ready(encode(shape, &json).map(|message| budget.counted(message))));
+    let mut headers = HeaderMap::new();
+    passed.iter().for_each(|passed| passed.write_activated(&mut headers));
+    let mut response = tonic::Response::new(messages.map_err(|error| encode_error(&error)).boxed());
+    *response.metadata_mut() = tonic::metadata::MetadataMap::from_headers(headers);
+    Ok(response)
+}
+
+fn addressee(broker: &Broker, tenant: &Value) -> Result<Principal, Error> {
+    let agent = match tenant.as_str().filter(|tenant| !tenant.is_empty()) {
+        Some(tenant) => tenant.parse().ok(),
+        None => broker.directory.load().config.server.default_agent.clone(),
+    };
+    Ok(agent.ok_or_else(|| {
+        Reason::AgentNotFound.because("set the request's tenant to the agent's org/name, as its card gives it")
+    })?)
+}
+
+fn events(first: News, feed: Feed, history_length: Option<usize>) -> BoxStream<'static, Result<Vec<u8>, Error>> {
+    let mut feed = first.end.is_none().then_some(feed);
+    let later = stream::poll_fn(move |cx| match &mut feed {
+        Some(open) => open.poll_news(cx).map(|news| {
+            feed.take_if(|_| news.end.is_some());
+            Some(news)
+        }),
+        None => None.into(),
+    });
+    let each = move |News { events, end }| {
+        let events = events.into_iter().map(move |event| {
+            let mut json = Vec::with_capacity(event.size());
+            event.encode_for(history_length, false, Version::V1_0, &mut json);
+            Ok(json)
+        });
+        stream::iter(events.chain(end.and_then(Result::err).map(Err)))
+    };
+    stream::iter([first]).chain(later).flat_map(each).boxed()
+}
+
+fn encode(shape: Shape, json: &[u8]) -> Result<Vec<u8>, Error> {
+    let message = (shape.from_json)(json);
+    Ok(message
+        .map_err(|cause| {
+            Code::InvalidAgentResponse.error(format!(
+                "The agent's answer does not fit gRPC's types, though the other bindings can carry it: {cause}"
+            ))
+        })?
+        .into())
+}

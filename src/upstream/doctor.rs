@@ -1,0 +1,153 @@
+//! Looks an agent over, as the gateway would reach it.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::StreamExt;
+use serde::{Deserialize, Serialize};
+use url::{Position, Url};
+
+use super::discovery::{choose_port, find_card};
+use super::remote::{CardCache, RemoteAgent};
+use super::{Call, Endpoint, Fault};
+use crate::config::{Limits, Remote};
+use crate::protocol::{Event, Interface, SendRequest, TaskState, Text};
+use crate::vault::Secrets;
+
+const CAPABILITIES: [&str; 2] = ["streaming", "pushNotifications"];
+const PROBE_TIMEOUT: Duration = Duration::from_secs(60);
+const PROBE_POLL: Duration = Duration::from_millis(200);
+const LONGEST_ANSWER: usize = 200;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub card_url: Option<String>,
+    pub name: Option<String>,
+    pub interfaces: Vec<Way>,
+    pub capabilities: Vec<String>,
+    pub signed: bool,
+    /// How the gateway calls it.
+    pub chosen: Option<Way>,
+    /// What the gateway reads past, and other clients may not.
+    pub warnings: Vec<String>,
+    pub probe: Option<Probe>,
+    /// Why the gateway cannot use it.
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Way {
+    pub binding: String,
+    pub version: String,
+    pub url: String,
+    pub tenant: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Probe {
+    /// `None` for a direct reply.
+    pub state: Option<TaskState>,
+    pub answer: String,
+    pub millis: u64,
+}
+
+/// With `probe`, it also sends the agent that text.
+pub async fn examine(
+    location: &Remote,
+    limits: &Limits,
+    secrets: Option<&Arc<Secrets>>,
+    probe: Option<&str>,
+) -> Report {
+    let mut report = Report::default();
+    let examined = async {
+        let agent = Arc::new(RemoteAgent::new(location, limits, secrets, &CardCache::new(1))?);
+        report.read_card(&agent).await?;
+        match probe {
+            Some(text) => report.send_probe(agent, text).await,
+            None => Ok(()),
+        }
+    };
+    report.error = examined.await.err();
+    report
+}
+
+impl Report {
+    async fn read_card(&mut self, agent: &RemoteAgent) -> Result<(), String> {
+        let published = find_card(agent).await?;
+        let card = published.card;
+        let listed = |Interface { url, stated_binding, stated_version, tenant, .. }| Way {
+            binding: stated_binding,
+            version: stated_version,
+            url,
+            tenant,
+        };
+        (self.card_url, self.name) = (Some(without_query(&published.url)), Some(card.name().into()));
+        self.interfaces = card.interfaces().into_iter().map(listed).collect();
+        let capabilities = CAPABILITIES.into_iter().filter(|name| card.can(name));
+        self.capabilities =
+            capabilities.chain(card.has_extended_card().then_some("extendedAgentCard")).map(Into::into).collect();
+        (self.signed, self.warnings) = (card.is_signed(), card.flaws(&published.json));
+        if published.url.path().ends_with("/.well-known/agent.json") {
+            self.warnings.push("the card is at agent.json; clients of 0.3 and later look for agent-card.json".into());
+        }
+        let (port, url) = choose_port(agent, &agent.trusted(card)?)?;
+        let (binding, version) = (port.binding().as_str().into(), port.version().as_str().into());
+        self.chosen = Some(Way { binding, version, url: without_query(&url), tenant: port.tenant });
+        Ok(())
+    }
+
+    async fn send_probe(&mut self, agent: Arc<RemoteAgent>, text: &str) -> Result<(), String> {
+        let began = Instant::now();
+        let answered = tokio::time::timeout(PROBE_TIMEOUT, converse(&agent, text)).await;
+        let (state, answer) =
+            answered.map_err(|_| "the probe did not end within 60 seconds")?.map_err(|fault| match fault {
+                Fault::Answered(error) => format!("the probe got error {}: {error}", error.code),
+                Fault::Nonsense(cause) => format!("the answer to the probe is not A2A: {cause}"),
+                other => format!("the probe failed: {other}"),
+            })?;
+        let millis = began.elapsed().as_millis().try_into().unwrap_or(u64::MAX);
+        self.probe = Some(Probe { state, answer: answer.chars().take(LONGEST_ANSWER).collect(), millis });
+        if let (Some(chosen), Ok(found)) = (&mut self.chosen, agent.discovered().await)
+            && chosen.version != found.port.version().as_str()
+        {
+            chosen.version = found.port.version().as_str().into();
+            self.warnings.push("the card says A2A 1.0, but the agent has only the methods of 0.3".into());
+        }
+        match state {
+            Some(state @ (TaskState::Failed | TaskState::Canceled | TaskState::Rejected)) => {
+                Err(format!("the probe's task is {state}"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+async fn converse(agent: &Arc<RemoteAgent>, text: &str) -> Result<(Option<TaskState>, String), Fault> {
+    let mut call = Call::Send { request: Box::new(SendRequest::new(text.into())), run: None };
+    let (mut task, mut answer) = (Text::default(), String::new());
+    loop {
+        let mut exchange = agent.clone().call(call, None);
+        while let Some(event) = exchange.events.next().await.transpose()? {
+            if matches!(event, Event::Task(_)) {
+                answer.clear();
+            }
+            answer += &event.to_text();
+            match (&event, event.status().map(|status| status.state)) {
+                (Event::Message(_), _) if task.is_empty() => return Ok((None, answer)),
+                (_, Some(state)) if state.ends_run() => return Ok((Some(state), answer)),
+                _ => task = event.ids().0.into(),
+            }
+        }
+        if task.is_empty() {
+            return Err(Fault::empty());
+        }
+        tokio::time::sleep(PROBE_POLL).await;
+        call = Call::Get { task: task.clone() };
+    }
+}
+
+/// A query may hold a credential.
+fn without_query(url: &Url) -> String {
+    url[..Position::AfterPath].into()
+}

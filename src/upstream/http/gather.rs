@@ -1,0 +1,41 @@
+//! Joins a body's chunks.
+
+use bytes::Bytes;
+
+/// Past this, room is made only for what has arrived, whatever length was stated.
+const MOST_RESERVED: usize = 1 << 20;
+
+/// A body of one chunk is not copied. Any other is at once, since each chunk keeps a whole read buffer alive.
+pub struct Gathering {
+    first: Bytes,
+    joined: Vec<u8>,
+    stated_length: usize,
+}
+
+impl Gathering {
+    pub fn new(body: &impl hyper::body::Body) -> Self {
+        let stated_length = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
+        Self { first: Bytes::new(), joined: Vec::new(), stated_length }
+    }
+
+    /// The body has at least this many bytes.
+    pub fn length(&self) -> usize {
+        self.stated_length.max(self.first.len() + self.joined.len())
+    }
+
+    pub fn push(&mut self, chunk: Bytes) {
+        if self.first.is_empty() && self.joined.is_empty() {
+            self.first = chunk;
+            return;
+        }
+        if self.joined.is_empty() {
+            self.joined.reserve(self.stated_length.min(MOST_RESERVED));
+            self.joined.extend_from_slice(&std::mem::take(&mut self.first));
+        }
+        self.joined.extend_from_slice(&chunk);
+    }
+
+    pub fn finish(self) -> Bytes {
+        if self.joined.is_empty() { self.first } else { self.joined.into() }
+    }
+}

@@ -1,0 +1,124 @@
+//! The JSON-RPC and HTTP+JSON bindings, toward agents.
+
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use http::header::{ACCEPT, CONTENT_TYPE};
+use http::{HeaderMap, HeaderValue, Method, Request, StatusCode, Uri};
+use http_body_util::Full;
+use serde::de::DeserializeOwned;
+
+use super::Fault;
+use super::http::{Body, Client};
+use super::port::{Messages, Outgoing, Reader};
+use crate::config::Size;
+use crate::protocol::{Event, Operation, jsonrpc, rest, sse};
+
+const JSON: &str = "application/json";
+const LARGEST_ERROR: Size = Size(64 * 1024);
+const ERROR_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(super) struct Events {
+    /// `None` once it has ended.
+    body: Option<Body>,
+    decoder: sse::Decoder,
+    max_event: Size,
+}
+
+pub(super) fn call_rpc<'a>(
+    client: &'a Arc<Client>,
+    path: &Uri,
+    outgoing: Outgoing<'a>,
+    reader: &'a Reader,
+) -> impl Future<Output = Result<(HeaderMap, Messages), Fault>> + use<'a> {
+    let body =
+        jsonrpc::encode_call(outgoing.operation, outgoing.version, |out| outgoing.write_params(outgoing.tenant, out));
+    send(client, Method::POST, path.clone(), body, outgoing, reader)
+}
+
+pub(super) async fn call_rest(
+    client: &Arc<Client>,
+    base: &Uri,
+    outgoing: Outgoing<'_>,
+    reader: &Reader,
+) -> Result<(HeaderMap, Messages), Fault> {
+    let (verb, below) = rest::address(outgoing.operation, outgoing.tenant, outgoing.call.task().unwrap_or_default());
+    let query = base.query().map(|query| format!("?{query}")).unwrap_or_default();
+    let path = format!("{}{below}{query}", base.path().trim_end_matches('/')).parse();
+    let path = path.map_err(|_| Fault::NotSent("its task's id does not fit in a URL".into()))?;
+    let mut body = Vec::new();
+    if verb == Method::POST && outgoing.operation != Operation::SubscribeToTask {
+        outgoing.write_params(None, &mut body);
+    }
+    send(client, verb, path, body, outgoing, reader).await
+}
+
+async fn send(
+    client: &Arc<Client>,
+    verb: Method,
+    path: Uri,
+    body: Vec<u8>,
+    Outgoing { operation, mut headers, limits, sent, .. }: Outgoing<'_>,
+    reader: &Reader,
+) -> Result<(HeaderMap, Messages), Fault> {
+    // Every server takes this type, where some refuse `application/a2a+json`.
+    headers.extend((!body.is_empty()).then(|| (CONTENT_TYPE, HeaderValue::from_static(JSON))));
+    headers.insert(ACCEPT, HeaderValue::from_static(if operation.streams() { sse::MEDIA_TYPE } else { JSON }));
+    let mut request = Request::new(Full::new(body.into()));
+    (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (verb, path, headers);
+
+    let (head, body) = client.send(request, &sent.sent).await?.into_parts();
+    if !head.status.is_success() {
+        return Err(Box::pin(refusal(head.status, body, reader)).await);
+    }
+    let media_type = head.headers.get(CONTENT_TYPE).and_then(|value| value.as_bytes().get(..sse::MEDIA_TYPE.len()));
+    let messages = if media_type.is_some_and(|given| given.eq_ignore_ascii_case(sse::MEDIA_TYPE.as_bytes())) {
+        let max_event = limits.max_event;
+        Messages::Events(Events { body: Some(body), decoder: sse::Decoder::new(max_event.0), max_event })
+    } else {
+        Messages::Whole(Some(body.collect("max_response", limits.max_response).await?))
+    };
+    Ok((head.headers, messages))
+}
+
+/// A2A's own errors come with these statuses. Others are about the gateway, not the caller.
+async fn refusal(status: StatusCode, body: Body, reader: &Reader) -> Fault {
+    let is_about_the_call = matches!(status.as_u16(), 400 | 404 | 409 | 415 | 422 | 500 | 501);
+    let json = tokio::time::timeout(ERROR_TIMEOUT, body.collect("", LARGEST_ERROR)).await;
+    match json.ok().and_then(Result::ok).map(|json| reader.read::<Event>(json)) {
+        Some(Err(Fault::Answered(error))) if is_about_the_call || error.as_refusal().is_some() => {
+            Fault::Answered(error)
+        }
+        _ => Fault::Status(status),
+    }
+}
+
+impl Events {
+    pub fn poll_next<T: DeserializeOwned>(
+        &mut self,
+        cx: &mut Context<'_>,
+        reader: &Reader,
+    ) -> Poll<Result<Option<T>, Fault>> {
+        while let Some(body) = &mut self.body {
+            let too_large = |_| Fault::TooLarge { setting: "max_event", limit: self.max_event };
+            if let Some(json) = self.decoder.next_event().map_err(too_large)? {
+                return Poll::Ready(reader.read(json).map(Some));
+            }
+            match ready!(body.poll_chunk(cx))? {
+                Some(chunk) => self.decoder.feed(chunk),
+                None => self.body = None,
+            }
+        }
+        Poll::Ready(match self.decoder.finish().map(|json| reader.read(json)) {
+            Some(Err(Fault::Nonsense(_))) => Err(Fault::Broken("the stream ended inside an event".into())),
+            last => last.transpose(),
+        })
+    }
+}
+
+impl Drop for Events {
+    fn drop(&mut self) {
+        self.body.take().into_iter().for_each(Body::finish);
+    }
+}

@@ -1,0 +1,88 @@
+//! The headers that pass through the gateway: extensions both ways, and those that an agent is configured to get.
+
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+use crate::protocol::Version;
+use crate::vault::hide_run_tokens;
+
+const EXTENSIONS: HeaderName = HeaderName::from_static("a2a-extensions");
+const EXTENSIONS_V0_3: HeaderName = HeaderName::from_static("x-a2a-extensions");
+
+/// It has no `Debug`, because a forwarded header may be a credential.
+pub struct Passed {
+    /// As the caller sent them.
+    headers: Vec<(HeaderName, HeaderValue)>,
+    /// The extensions that the agent says it has activated.
+    activated: OnceLock<HeaderValue>,
+}
+
+impl Passed {
+    /// `None` if there is nothing to pass on.
+    pub fn from_request(request: &HeaderMap, forwarded: &[HeaderName]) -> Option<Arc<Self>> {
+        let is_passed = |name: &HeaderName| is_for_extensions(name) || forwarded.contains(name);
+        let hidden = |value: &HeaderValue| {
+            HeaderValue::from_maybe_shared(hide_run_tokens(Bytes::copy_from_slice(value.as_bytes()), None))
+        };
+        let headers = request.iter().filter(|(name, _)| is_passed(name));
+        Self::new(headers.filter_map(|(name, value)| Some((name.clone(), hidden(value).ok()?))).collect())
+    }
+
+    fn new(headers: Vec<(HeaderName, HeaderValue)>) -> Option<Arc<Self>> {
+        (!headers.is_empty()).then(|| Arc::new(Self { headers, activated: OnceLock::new() }))
+    }
+
+    /// A line for each header. Neither a name nor a value can hold a line break.
+    pub fn to_lines(&self) -> Vec<u8> {
+        self.headers
+            .iter()
+            .flat_map(|(name, value)| [name.as_str().as_bytes(), b":", value.as_bytes(), b"\n"])
+            .flatten()
+            .copied()
+            .collect()
+    }
+
+    pub fn from_lines(lines: &[u8]) -> Option<Arc<Self>> {
+        let header = |line: &[u8]| {
+            let (name, value) = line.split_at(memchr::memchr(b':', line)?);
+            Some((HeaderName::from_bytes(name).ok()?, HeaderValue::from_bytes(&value[1..]).ok()?))
+        };
+        Self::new(lines.split(|byte| *byte == b'\n').filter_map(header).collect())
+    }
+
+    /// Tells the caller which extensions are active, under each name that it asked by.
+    pub fn write_activated(&self, response: &mut HeaderMap) {
+        let Some(activated) = self.activated.get() else { return };
+        for (name, _) in self.headers.iter().filter(|(name, _)| is_for_extensions(name)) {
+            response.insert(name, activated.clone());
+        }
+    }
+
+    pub(super) fn write_headers(&self, version: Version, request: &mut HeaderMap) {
+        for (name, value) in self.headers.iter().filter(|(name, _)| !is_for_extensions(name)) {
+            request.append(name, value.clone());
+        }
+        let name = if version == Version::V0_3 { EXTENSIONS_V0_3 } else { EXTENSIONS };
+        request.extend(extensions(self.headers.iter().map(|(name, value)| (name, value))).map(|list| (name, list)));
+    }
+
+    pub(super) fn note_answer(&self, answer: &HeaderMap) {
+        if let Some(list) = extensions(answer.iter()) {
+            let _ = self.activated.set(list);
+        }
+    }
+}
+
+fn is_for_extensions(name: &HeaderName) -> bool {
+    name == EXTENSIONS || name == EXTENSIONS_V0_3
+}
+
+/// One list, from all the headers of either name.
+fn extensions<'a>(headers: impl Iterator<Item = (&'a HeaderName, &'a HeaderValue)>) -> Option<HeaderValue> {
+    let lists = headers.filter(|(name, _)| is_for_extensions(name)).filter_map(|(_, list)| list.to_str().ok());
+    let uris: indexmap::IndexSet<_> =
+        lists.flat_map(|list| list.split(',')).map(str::trim).filter(|uri| !uri.is_empty()).collect();
+    Vec::from_iter(uris).join(",").parse().ok().filter(|list: &HeaderValue| !list.is_empty())
+}

@@ -1,0 +1,104 @@
+//! The keys with which the gateway signs cards.
+
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
+use ring::digest::{SHA256, digest};
+use ring::rand::SystemRandom;
+use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING as ES256, EcdsaKeyPair, KeyPair};
+use secrecy::ExposeSecret;
+use serde_json::{Value, json};
+
+use super::{Secrets, VaultError};
+use crate::protocol::Signature;
+
+const PURPOSE: &str = "card-signatures";
+
+/// Every key signs, so whoever has pinned an older one goes on working until it is retired.
+pub struct CardKeys {
+    secrets: Arc<Secrets>,
+    /// The newest first.
+    keys: ArcSwap<Vec<Key>>,
+    changing: tokio::sync::Mutex<()>,
+}
+
+struct Key {
+    pair: EcdsaKeyPair,
+    jwk: Value,
+}
+
+impl CardKeys {
+    pub async fn open(secrets: Arc<Secrets>) -> Result<Self, VaultError> {
+        let keys = Self { secrets, keys: ArcSwap::default(), changing: Default::default() };
+        match keys.stored().as_slice() {
+            [] => keys.rotate().await?,
+            stored => keys.keys.store(parse(stored)?),
+        }
+        Ok(keys)
+    }
+
+    pub async fn rotate(&self) -> Result<(), VaultError> {
+        let document = EcdsaKeyPair::generate_pkcs8(&ES256, &SystemRandom::new()).map_err(|_| unusable())?;
+        self.change(|documents| documents.insert(0, document.as_ref().into())).await
+    }
+
+    /// Drops all but the newest.
+    pub async fn retire(&self) -> Result<(), VaultError> {
+        self.change(|documents| documents.truncate(1)).await
+    }
+
+    pub fn jwks(&self) -> Value {
+        json!({"keys": self.keys.load().iter().map(|key| &key.jwk).collect::<Vec<_>>()})
+    }
+
+    pub fn ids(&self) -> Vec<String> {
+        self.keys.load().iter().filter_map(|key| Some(key.jwk["kid"].as_str()?.into())).collect()
+    }
+
+    /// `jwks_url` tells verifiers where the public keys are.
+    pub fn sign(&self, payload: &[u8], jwks_url: &str) -> Vec<Signature> {
+        let sign = |key: &Key| {
+            let protected = BASE64
+                .encode(json!({"alg": "ES256", "typ": "JOSE", "kid": key.jwk["kid"], "jku": jwks_url}).to_string());
+            let signature = key
+                .pair
+                .sign(&SystemRandom::new(), format!("{protected}.{}", BASE64.encode(payload)).as_bytes())
+                .ok()?;
+            Some(Signature { protected, signature: BASE64.encode(signature) })
+        };
+        self.keys.load().iter().filter_map(sign).collect()
+    }
+
+    /// The private keys in PKCS #8.
+    fn stored(&self) -> Vec<Vec<u8>> {
+        self.secrets.own(PURPOSE).and_then(|json| serde_json::from_slice(json.expose_secret()).ok()).unwrap_or_default()
+    }
+
+    async fn change(&self, change: impl FnOnce(&mut Vec<Vec<u8>>)) -> Result<(), VaultError> {
+        let (_changing, mut documents) = (self.changing.lock().await, self.stored());
+        change(&mut documents);
+        let keys = parse(&documents)?;
+        self.secrets.put_own(PURPOSE, json!(documents).to_string().into()).await?;
+        self.keys.store(keys);
+        Ok(())
+    }
+}
+
+fn parse(documents: &[Vec<u8>]) -> Result<Arc<Vec<Key>>, VaultError> {
+    let key = |document: &Vec<u8>| {
+        let pair = EcdsaKeyPair::from_pkcs8(&ES256, document, &SystemRandom::new()).ok()?;
+        let (x, y) = pair.public_key().as_ref().get(1..)?.split_at_checked(32)?;
+        // These members, in this order, are what RFC 7638 takes a key's thumbprint of.
+        let mut jwk = json!({"crv": "P-256", "kty": "EC", "x": BASE64.encode(x), "y": BASE64.encode(y)});
+        jwk["kid"] = BASE64.encode(digest(&SHA256, jwk.to_string().as_bytes())).into();
+        (jwk["alg"], jwk["use"]) = ("ES256".into(), "sig".into());
+        Some(Key { pair, jwk })
+    };
+    documents.iter().map(key).collect::<Option<_>>().map(Arc::new).ok_or_else(unusable)
+}
+
+fn unusable() -> VaultError {
+    VaultError::Invalid("a key for signing cards is unusable".into())
+}
