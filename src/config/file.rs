@@ -89,6 +89,8 @@ pub(super) struct AgentTable {
     pub binding: Option<Binding>,
     /// The version of A2A to speak to it, in place of the one that its card gives.
     pub version: Option<Version>,
+    /// Whether to ask it for streams, in place of what its card says.
+    pub streaming: Option<bool>,
     /// A JWKS file. Its card is refused unless one of these keys signed it.
     pub signing_keys: Option<PathBuf>,
     /// Headers that are passed on to it from callers.

@@ -8,12 +8,12 @@ use hyper::body::Incoming;
 
 use super::Body;
 use super::replying::{Wire, respond};
-use super::request::{receive, stated_version};
+use super::request::{receive, stated_version, wrong_media_type};
 use super::response::{JSON, refusal, whole, with_status};
 use crate::broker::Broker;
 use crate::model::{Principal, Reason};
 use crate::protocol::jsonrpc::{Envelope, decode_call};
-use crate::protocol::{Error, Version};
+use crate::protocol::{Code, Error, Version};
 
 pub(super) async fn serve(broker: Arc<Broker>, agent: Principal, head: Parts, body: Incoming) -> Response<Body> {
     let responding = {
@@ -28,6 +28,8 @@ pub(super) async fn serve(broker: Arc<Broker>, agent: Principal, head: Parts, bo
         };
         let (envelope, request) =
             decode_call(&json, stated_version(&head), broker.directory.load().config.limits.max_json_depth);
+        let request =
+            request.map_err(|error| wrong_media_type(&head.headers).filter(|_| error.is(Code::Parse)).unwrap_or(error));
         // The head shares the connection's read buffer, which is free for the next request once it is dropped.
         drop(head);
         respond(envelope, broker, call, request)
@@ -64,8 +66,13 @@ impl Wire for Envelope {
     }
 
     fn failure(&self, error: &Error) -> Option<Response<Body>> {
-        let (reason, mut json) = (error.reason().filter(|reason| keeps_status(*reason))?, Vec::new());
+        let status = match error.reason() {
+            Some(reason) => keeps_status(reason).then(|| reason.http_status())?,
+            // The Python SDK of 0.3 shows an error of a streaming method only if it comes as an event.
+            None => (self.version == Version::V1_0).then_some(StatusCode::OK.as_u16())?,
+        };
+        let mut json = Vec::new();
         self.encode_error(error, &mut json);
-        Some(with_status(reason.http_status(), whole(JSON, json)))
+        Some(with_status(status, whole(JSON, json)))
     }
 }

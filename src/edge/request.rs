@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{AUTHORIZATION, EXPECT};
+use http::header::{AUTHORIZATION, CONTENT_TYPE, EXPECT};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName};
 use http_body_util::BodyExt;
@@ -13,6 +13,7 @@ use tokio::time::timeout;
 use crate::broker::{Broker, Call, Caller};
 use crate::config::Limits;
 use crate::model::{Lease, Principal, Reason, Refusal};
+use crate::protocol::{Code, ProtocolError};
 use crate::upstream::http::Gathering;
 use crate::upstream::{A2A_VERSION, LEGATE_DEPTH, Passed, TRACEPARENT, TraceId};
 use crate::vault::hide_run_tokens;
@@ -35,6 +36,14 @@ pub(super) fn caller(broker: &Broker, headers: &HeaderMap) -> Result<Caller, Ref
 pub(super) fn stated_version(head: &Parts) -> Option<&str> {
     let in_query = || head.uri.query()?.split('&').find_map(|pair| pair.strip_prefix("A2A-Version="));
     head.headers.get(A2A_VERSION).map(|value| value.to_str().unwrap_or("?")).or_else(in_query)
+}
+
+/// The error for a body that is labelled as something other than JSON. `curl -d` labels whatever it sends as a form.
+pub(super) fn wrong_media_type(headers: &HeaderMap) -> Option<ProtocolError> {
+    let given = String::from_utf8_lossy(headers.get(CONTENT_TYPE)?.as_bytes()).to_ascii_lowercase();
+    (!given.contains("json") && !given.contains("x-www-form-urlencoded")).then(|| {
+        Code::ContentTypeNotSupported.error("The request's body must be JSON, with Content-Type: application/json")
+    })
 }
 
 /// A request whose caller is known, and whose body has been read.

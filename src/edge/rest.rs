@@ -2,19 +2,19 @@
 
 use std::sync::Arc;
 
-use http::Response;
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::request::Parts;
+use http::{Response, StatusCode};
 use hyper::body::Incoming;
 
 use super::Body;
 use super::replying::{Wire, respond};
-use super::request::{receive, stated_version};
+use super::request::{receive, stated_version, wrong_media_type};
 use super::response::{JSON, whole, with_status};
 use crate::broker::Broker;
 use crate::model::Principal;
 use crate::protocol::rest::{MEDIA_TYPE, Route, encode_error};
-use crate::protocol::{Code, Error, Version};
+use crate::protocol::{Error, Version};
 
 struct Rest {
     media_type: &'static str,
@@ -41,25 +41,25 @@ pub(super) async fn serve(
         Ok(received) => received.into_call(&broker, agent, &head.headers),
         Err(refusal) => return wire.error(&refusal.into()),
     };
-    // `curl -d` says that it sends a form, whatever it sends.
-    let is_readable = json.is_empty()
-        || ["json", "x-www-form-urlencoded"].iter().any(|kind| given.is_empty() || given.contains(kind));
+    if let Some(error) = wrong_media_type(&head.headers).filter(|_| !json.is_empty()) {
+        // This one is about the request itself, for which HTTP has a status. The mapped 400 is about a message's parts.
+        return wire.error_with(StatusCode::UNSUPPORTED_MEDIA_TYPE.as_u16(), &error.into());
+    }
     let max_depth = broker.directory.load().config.limits.max_json_depth;
-    let request =
-        match is_readable {
-            true => route.decode(head.uri.query().unwrap_or_default(), &json, stated_version(&head), max_depth),
-            false => Err(Code::ContentTypeNotSupported
-                .error(format!("The request's Content-Type must be {MEDIA_TYPE} or {JSON}"))),
-        };
+    let request = route.decode(head.uri.query().unwrap_or_default(), &json, stated_version(&head), max_depth);
     drop((head, json));
     respond(wire, broker, call, request).await
 }
 
 impl Rest {
     fn error(&self, error: &Error) -> Response<Body> {
+        self.error_with(error.http_status(), error)
+    }
+
+    fn error_with(&self, status: u16, error: &Error) -> Response<Body> {
         let mut json = Vec::new();
-        encode_error(error, &mut json);
-        with_status(error.http_status(), whole(self.media_type, json))
+        encode_error(status, error, &mut json);
+        with_status(status, whole(self.media_type, json))
     }
 }
 
@@ -83,7 +83,7 @@ impl Wire for Rest {
     }
 
     fn write_error(&self, error: &Error, out: &mut Vec<u8>) {
-        encode_error(error, out);
+        encode_error(error.http_status(), error, out);
     }
 
     fn failure(&self, error: &Error) -> Option<Response<Body>> {

@@ -90,11 +90,11 @@ fn read_call(
     let Name(method) = method.ok_or_else(|| invalid("method must be a string"))?;
     let found = METHODS.iter().find(|(_, v1_0, v0_3)| method == *v1_0 || method == *v0_3);
     envelope.streams = found.is_some_and(|(operation, ..)| operation.streams());
+    envelope.version = if found.is_some_and(|(_, _, v0_3)| method == *v0_3) { Version::V0_3 } else { Version::V1_0 };
     Version::check_stated(stated_version)?;
-    let (operation, v1_0, _) = found.ok_or_else(|| {
+    let (operation, ..) = found.ok_or_else(|| {
         Code::MethodNotFound.error(format!("Method not found: {:?}", method.chars().take(100).collect::<String>()))
     })?;
-    envelope.version = if method == *v1_0 { Version::V1_0 } else { Version::V0_3 };
     json::check_depth(body, max_depth)?;
     Request::decode(*operation, envelope.version, call.params.map_or("{}", RawValue::get))
 }

@@ -130,11 +130,11 @@ pub fn address(operation: Operation, tenant: Option<&str>, task: &str) -> (Metho
 }
 
 /// Writes a `google.rpc.Status`.
-pub fn encode_error(error: &Error, out: &mut Vec<u8>) {
+pub fn encode_error(status: u16, error: &Error, out: &mut Vec<u8>) {
     let mapping = error.mapping();
     json::object(out, |out| {
         json::object(out.member("error"), |out| {
-            out.put("code", &mapping.http);
+            out.put("code", &status);
             out.put_some("status", STATUS_NAMES.iter().find(|(rpc, _)| *rpc == mapping.rpc).map(|(_, name)| name));
             out.put("message", &error.to_string());
             error.encode_details(out.member("details"));

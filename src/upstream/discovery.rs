@@ -94,7 +94,7 @@ pub(super) fn choose_port(agent: &RemoteAgent, card: &AgentCard) -> Result<(Port
         Binding::Rest => Line::Rest(agent.client_for(&url), path),
         Binding::Grpc => Line::Grpc(Channel::new(agent.dialer_for(&url))),
     };
-    Ok((Port::new(line, version, tenant, card.can("streaming")), url))
+    Ok((Port::new(line, version, tenant, location.streaming.unwrap_or(card.can("streaming"))), url))
 }
 
 /// gRPC nearly always has a port of its own, so there the card gives the port.

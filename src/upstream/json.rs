@@ -102,19 +102,25 @@ impl Events {
     ) -> Poll<Result<Option<T>, Fault>> {
         while let Some(body) = &mut self.body {
             let too_large = |_| Fault::TooLarge { setting: "max_event", limit: self.max_event };
-            if let Some(json) = self.decoder.next_event().map_err(too_large)? {
-                return Poll::Ready(reader.read(json).map(Some));
-            }
-            match ready!(body.poll_chunk(cx))? {
-                Some(chunk) => self.decoder.feed(chunk),
-                None => self.body = None,
+            match self.decoder.next_event().map_err(too_large)? {
+                Some(data) if is_filler(&data) => {}
+                Some(json) => return Poll::Ready(reader.read(json).map(Some)),
+                None => match ready!(body.poll_chunk(cx))? {
+                    Some(chunk) => self.decoder.feed(chunk),
+                    None => self.body = None,
+                },
             }
         }
-        Poll::Ready(match self.decoder.finish().map(|json| reader.read(json)) {
+        Poll::Ready(match self.decoder.finish().filter(|data| !is_filler(data)).map(|json| reader.read(json)) {
             Some(Err(Fault::Nonsense(_))) => Err(Fault::Broken("the stream ended inside an event".into())),
             last => last.transpose(),
         })
     }
+}
+
+/// Servers that are built for chat keep a stream alive or end it with data such as `ping`, `{}` or `[DONE]`.
+fn is_filler(data: &[u8]) -> bool {
+    matches!(data.trim_ascii(), b"{}") || !data.trim_ascii_start().starts_with(b"{")
 }
 
 impl Drop for Events {

@@ -68,7 +68,8 @@ async fn bad_parameters_are_named() {
         assert_eq!((&response["error"]["code"], &response["id"]), (&json!(-32602), &json!(7)), "{response}");
         assert_has!(response["error"]["message"], cause);
     }
-    assert_eq!(app.open("SendStreamingMessage", json!({})).await.rest().await[0]["error"]["code"], -32602);
+    assert_eq!(app.error_code("SendStreamingMessage", json!({})).await, -32602);
+    assert_eq!(app.open("message/stream", json!({})).await.rest().await[0]["error"]["code"], -32602);
     assert!(agent.received().is_empty() && legate.charged_calls().await == 0);
 }
 

@@ -242,3 +242,28 @@ async fn a_blocking_hop_is_canceled_at_its_deadline_and_restricted_tools_stop_de
     assert_eq!(legate.outcomes().await, ["open", "open", "DEADLINE_EXCEEDED", "TOOL_DENIED"]);
     assert_eq!(legate.charged_calls().await, 1);
 }
+
+#[tokio::test]
+async fn a_run_is_on_disk_before_any_record_that_refers_to_it() {
+    let (onward, worker) = (Arc::<OnceLock<Caller>>::default(), Agent::start().await);
+    let (next, (done, mut is_done)) = (onward.clone(), tokio::sync::mpsc::unbounded_channel());
+    let coordinator = Agent::scripted(Traits::BLOCKING, move |turn| {
+        let (next, done) = (next.clone(), done.clone());
+        async move {
+            next.get().unwrap().with_key(turn.request.header("legate-run").unwrap()).task("quick").await;
+            done.send(()).unwrap();
+            turn.hold().await;
+        }
+    })
+    .await;
+    let mut legate = Legate::start(&(member("a", &coordinator, "") + &member("b", &worker, ""))).await;
+    let app = legate.caller("acme/app", "acme/a").await;
+    assert!(onward.set(app.at("acme/b")).is_ok());
+    app.at("acme/b").card().await;
+    tokio::select! {
+        _ = app.send("hello") => panic!("it answered too early"),
+        _ = is_done.recv() => legate.crash_and_restart().await,
+    }
+    let audit = legate.audit().await;
+    assert_eq!((audit.len(), &audit[0]["run"]), (2, &audit[1]["parent"]));
+}

@@ -1,13 +1,8 @@
 //! A disk that takes no more.
 
-use rlimit::{INFINITY, Resource, prlimit};
+use rlimit::INFINITY;
 
 use crate::support::*;
-
-/// No file of the gateway can be written past `size`, which fails a write as a full disk does.
-fn limit_files(legate: &Legate, size: u64) {
-    prlimit(legate.pid(), Resource::FSIZE, Some((size, INFINITY)), None).unwrap();
-}
 
 #[tokio::test]
 async fn a_full_disk_refuses_new_work_acknowledges_nothing_and_loses_nothing() {
@@ -16,7 +11,7 @@ async fn a_full_disk_refuses_new_work_acknowledges_nothing_and_loses_nothing() {
     let (earlier, mut stream) = (app.task("earlier").await, app.stream("hold;while full").await);
     let open = stream.task().await;
     app.reread(&open).await;
-    limit_files(&legate, std::fs::metadata(legate.path("data/legate.db-wal")).unwrap().len());
+    legate.limit_files(std::fs::metadata(legate.path("data/legate.db-wal")).unwrap().len());
 
     let unlucky = message("served but not kept");
     assert_eq!(reason(&app.rpc("SendMessage", json!({"message": unlucky})).await), "OVERLOADED");
@@ -30,7 +25,7 @@ async fn a_full_disk_refuses_new_work_acknowledges_nothing_and_loses_nothing() {
     assert_has!(legate.fails("key create acme/late").await, "the store failed");
     assert_has!(legate.log(), "the store cannot write");
 
-    limit_files(&legate, INFINITY);
+    legate.limit_files(INFINITY);
     until("it takes work again", async || app.send("later").await["result"].is_object()).await;
     let (kept, finished) = (app.task_for(unlucky).await, app.wait_for(&open, "COMPLETED").await);
     legate.crash_and_restart().await;

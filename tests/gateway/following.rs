@@ -261,3 +261,41 @@ async fn a_silent_call_is_kept_alive() {
     assert_eq!(answer_text(&blocking.json::<Value>().await.unwrap()["result"]["task"]), "done");
     assert_eq!(Events::of(stream).rest().await.len(), 2);
 }
+
+#[tokio::test]
+async fn an_old_agent_is_polled_and_a_task_that_it_has_dropped_fails() {
+    let agent = Server::agent(card(true), |request| match request.method() {
+        "message/stream" => Reply::events(&[working()]).then_break(""),
+        "tasks/get" => Reply::result(&working()["task"]),
+        _ => Reply::error(-32001, "Task not found"),
+    })
+    .await;
+    let (_legate, app) = front(&agent.url, "version = \"0.3\"\n[limits]\nmax_agent_outage = \"500ms\"").await;
+    assert_has!(status_text(&app.task("hello").await), "has stopped working on this task");
+    assert_eq!((agent.calls("resubscribe").len(), agent.calls("get").len() > 5), (1, true));
+}
+
+#[tokio::test]
+async fn a_whole_direct_reply_is_kept_though_its_stream_then_breaks() {
+    let reply = json!({"message": {"messageId": "m", "parts": [{"text": "hi"}]}});
+    let agent = Server::agent(card(true), move |_| Reply::events(std::slice::from_ref(&reply)).then_break("")).await;
+    let (_legate, app) = front(&agent.url, "").await;
+    assert_eq!(app.send("hello").await["result"]["message"]["parts"][0]["text"], "hi");
+}
+
+#[tokio::test]
+async fn a_message_that_has_not_left_when_the_gateway_stops_can_be_sent_again() {
+    let silent = Server::start(|_| std::future::pending()).await;
+    let (mut legate, app) = front(&silent.url, "[limits]\ndrain_timeout = \"200ms\"").await;
+    let sent = message("hello");
+    let stopping = async {
+        until("its card is asked for", async || !silent.received().is_empty()).await;
+        legate.stop(Signal::SIGTERM).await
+    };
+    let (refused, code) = tokio::join!(app.rpc("SendMessage", json!({"message": sent})), stopping);
+    assert_eq!((reason(&refused), code), ("OVERLOADED", Some(0)));
+    let agent = Agent::start().await;
+    legate.configure(&entry("a", &agent.url));
+    legate.serve().await;
+    assert_eq!(answer_text(&app.task_for(sent).await), "hello");
+}

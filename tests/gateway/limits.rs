@@ -166,3 +166,35 @@ async fn subscribers_are_bounded_and_one_that_leaves_makes_room() {
     drop(streams);
     until("it recovers", async || app.try_rpc("SubscribeToTask", id.clone()).await.unwrap().status() == 200).await;
 }
+
+#[tokio::test]
+async fn what_an_agent_only_overwrites_does_not_count_as_growth() {
+    let update = json!({"statusUpdate": {"taskId": "t", "status": {"state": "TASK_STATE_WORKING"}, "metadata": {"progress": "x".repeat(1000)}}});
+    let end = json!({"statusUpdate": {"taskId": "t", "status": {"state": "TASK_STATE_COMPLETED"}}});
+    let events: Vec<_> = std::iter::repeat_n(update, 100).chain([end]).collect();
+    let agent = Server::agent(card(true), move |_| Reply::events(&events)).await;
+    let (_legate, app) = front(&agent.url, "[limits]\nmax_response = \"20KiB\"").await;
+    assert_eq!(state(&app.task("hello").await), "COMPLETED");
+}
+
+#[tokio::test]
+async fn answers_that_nobody_reads_count_as_buffered_until_their_connections_are_closed() {
+    let agent = Agent::start().await;
+    let (legate, app) = front(&agent.url, "[limits]\nmax_buffered = \"30MiB\"\nbody_timeout = \"2s\"").await;
+    let task = app.task(&"x".repeat(6 << 20)).await;
+    let get = format!(
+        "GET /agents/acme/a/tasks/{} HTTP/1.1\r\nhost: x\r\nx-api-key: {}\r\n\r\n",
+        task["id"].as_str().unwrap(),
+        app.key
+    );
+    let mut stalled = Vec::new();
+    loop {
+        let mut tcp = connect_and_write(&legate, &get).await;
+        if read_some(&mut tcp).await.contains("OVERLOADED") {
+            break;
+        }
+        stalled.push(tcp);
+        assert!(stalled.len() < 10);
+    }
+    until("it recovers", async || app.send("hello").await["result"].is_object()).await;
+}

@@ -2,24 +2,31 @@
 #![allow(clippy::unwrap_used)]
 
 mod bad_input;
+mod bindings;
+mod browsers;
 mod cards;
 mod chains;
 mod commands;
 mod configuration;
 mod crashes;
 mod disk;
+mod doctor;
 mod embedding;
 mod endpoint;
 mod following;
+mod headers;
 mod keys;
 mod limits;
 mod ownership;
 mod policy;
 mod push;
+mod replies;
 mod retention;
 mod retries;
 mod secrets;
+mod signatures;
 mod subscriptions;
 mod support;
 mod transports;
 mod versions;
+mod wire;

@@ -233,3 +233,43 @@ async fn a_redirect_is_not_followed() {
     until("the delivery fails", async || legate.ok("push list").await.contains("307")).await;
     assert!(target.received().is_empty());
 }
+
+#[tokio::test]
+async fn replacing_a_config_sends_what_is_pending_to_the_new_receiver() {
+    let (agent, (dead, _), (alive, _)) = (Agent::start().await, receiver(500).await, receiver(200).await);
+    let (_legate, app) = front(&agent.url, ALLOW).await;
+    let task = send_with(&app, "hello", json!({"id": "hook", "url": dead.url})).await["result"]["task"].take();
+    app.result("CreateTaskPushNotificationConfig", json!({"taskId": task["id"], "id": "hook", "url": alive.url})).await;
+    assert_eq!(until_the_end(&alive).await[0].json["task"]["id"], task["id"]);
+}
+
+#[tokio::test]
+async fn a_config_that_comes_after_the_end_gets_the_ended_task_once() {
+    let (agent, (late, _), (with_retry, _)) = (Agent::start().await, receiver(200).await, receiver(200).await);
+    let (_legate, app) = front(&agent.url, ALLOW).await;
+    let sent = message("hello");
+    let task = app.task_for(sent.clone()).await;
+    for _ in 0..2 {
+        app.result("CreateTaskPushNotificationConfig", json!({"taskId": task["id"], "url": late.url})).await;
+        app.result(
+            "SendMessage",
+            json!({"message": sent, "configuration": {"taskPushNotificationConfig": {"url": with_retry.url}}}),
+        )
+        .await;
+    }
+    pause(100).await;
+    for receiver in [late, with_retry] {
+        assert_eq!(until_the_end(&receiver).await.iter().map(|push| &push.json["task"]).collect::<Vec<_>>(), [&task]);
+    }
+}
+
+#[tokio::test]
+async fn a_task_is_kept_while_it_has_notifications_to_send_so_that_erasure_finds_them() {
+    let (agent, (dead, _)) = (Agent::start().await, receiver(500).await);
+    let (legate, app) = front(&agent.url, &format!("task_retention = \"100ms\"\n{ALLOW}")).await;
+    send_with(&app, "words to be erased", json!({"url": dead.url})).await;
+    app.task("without a webhook").await;
+    until("the other task expires", async || legate.json("tasks").await.as_array().unwrap().len() == 1).await;
+    legate.ok("tasks erase --caller acme/app").await;
+    assert!(!legate.has_on_disk("words to be erased"));
+}

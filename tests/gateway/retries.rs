@@ -95,3 +95,37 @@ async fn a_linked_retry_joins_its_first_copy_but_never_its_own_ancestor() {
     let (_, in_a_again) = send(&in_b, "acme/a").await;
     assert_ne!(send(&in_a_again, "acme/b").await.0, first);
 }
+
+#[tokio::test]
+async fn a_retry_is_known_whatever_the_order_spacing_and_escapes_of_its_json() {
+    let agent = Agent::start().await;
+    let (_legate, app) = front(&agent.url, "").await;
+    let task_of = async |content: &str| {
+        let body = format!(
+            r#"{{"jsonrpc":"2.0","id":1,"method":"SendMessage","params":{{"message":{{"messageId":"m","role":1,{content}}}}}}}"#
+        );
+        app.post(body).await.json::<Value>().await.unwrap()["result"]["task"]["id"].as_str().unwrap().to_owned()
+    };
+    let first = task_of(r#""parts":[{"text":"é/"}],"metadata":{"a":1,"b":[2,3]}"#).await;
+    assert_eq!(task_of(r#""metadata":{ "b": [2, 3], "a": 1.0 },"parts":[{"text":"\u00e9\/"}]"#).await, first);
+    for other in [r#"{"a":1,"b":[3,2]}"#, r#"{"b":1,"a":[2,3]}"#, r#"{"a":"1","b":[2,3]}"#] {
+        assert_ne!(task_of(&format!(r#""parts":[{{"text":"é/"}}],"metadata":{other}"#)).await, first);
+    }
+}
+
+#[tokio::test]
+async fn a_message_that_the_agent_refuses_late_can_be_retried() {
+    let agent = Server::start(async |request| match request.verb.as_str() {
+        "GET" => Reply::json(&card(false)),
+        _ => {
+            pause(1200).await;
+            Reply::status(503)
+        }
+    })
+    .await;
+    let (legate, app) = front(&agent.url, "").await;
+    let params = json!({"message": message("hello"), "configuration": {"returnImmediately": true}});
+    app.wait_for(&app.result("SendMessage", params.clone()).await["task"], "FAILED").await;
+    app.result("SendMessage", params).await;
+    assert_eq!((agent.messages().len(), legate.charged_calls().await), (2, 0));
+}

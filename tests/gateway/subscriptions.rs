@@ -23,7 +23,7 @@ async fn many_subscribers_get_the_same_events_in_the_same_order() {
             heard[0].iter().filter_map(|event| event["artifactUpdate"]["artifact"]["parts"].as_array()).flatten();
         assert!(parts.map(|part| part["text"].as_str().unwrap()).eq((0..200).map(|number| format!("{number},"))));
         assert!(heard.iter().all(|events| *events == heard[0]));
-        assert_eq!(app.open("SubscribeToTask", id).await.rest().await[0]["error"]["code"], -32004);
+        assert_eq!(app.error_code("SubscribeToTask", id).await, -32004);
     }
 }
 

@@ -40,8 +40,9 @@ use crate::protocol::Error;
 use crate::store::{First, TaskRecord};
 use crate::upstream::Passed;
 
-/// How many events that have already arrived are taken before any is passed on.
+/// How many events and bytes that have already arrived are taken before any is passed on.
 const BURST: usize = 256;
+const BURST_BYTES: usize = 256 * 1024;
 /// How often a keeper that only has subscribers looks whether they are still there.
 const IDLE_CHECK: Duration = Duration::from_secs(30);
 const READ_RETRY: Duration = Duration::from_secs(1);
@@ -129,8 +130,9 @@ impl Keeper {
                     self.on_alarm(Instant::now());
                     return Poll::Ready(None);
                 }
-                let mut heard = 0;
+                let (mut heard, enough) = (0, self.size + BURST_BYTES);
                 while heard < BURST
+                    && self.size < enough
                     && !self.audience.is_ending()
                     && let Poll::Ready(item) = self.link.poll_item(cx)
                 {

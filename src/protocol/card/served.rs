@@ -6,7 +6,7 @@ use super::addresses::Hider;
 use super::{AgentCard, as_text};
 
 /// What describes the agent's own endpoint, and so is untrue of the gateway's.
-const REPLACED: [&str; 12] = [
+const REPLACED: [&str; 13] = [
     "supportedInterfaces",
     "url",
     "preferredTransport",
@@ -16,6 +16,7 @@ const REPLACED: [&str; 12] = [
     "securitySchemes",
     "securityRequirements",
     "security",
+    "authentication",
     "signatures",
     "supportsAuthenticatedExtendedCard",
     "supportsExtendedAgentCard",

@@ -108,6 +108,11 @@ impl Legate {
         kill(Pid::from_raw(self.pid()), signal).unwrap();
     }
 
+    /// No file of the gateway can be written past `size`, which fails a write as a full disk does.
+    pub fn limit_files(&self, size: u64) {
+        rlimit::prlimit(self.pid(), rlimit::Resource::FSIZE, Some((size, rlimit::INFINITY)), None).unwrap();
+    }
+
     /// Returns the exit code, if it had one.
     pub async fn stop(&mut self, signal: Signal) -> Option<i32> {
         self.signal(signal);

@@ -3,6 +3,7 @@
 mod agent;
 mod caller;
 mod gateway;
+mod grpc;
 mod server;
 mod tls;
 
