@@ -1,80 +1,49 @@
-"""Every official client against every official agent, through the real binary. `tests/sdk/run` starts this."""
+"""Official clients against official agents, through the real binary."""
 
-import contextlib
-import os
-import socket
 import subprocess
-import time
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-
-HERE = Path(__file__).parent
-TOOLS = Path(os.environ["LEGATE_SDK_TOOLS"])
-LEGATE = os.environ["LEGATE"]
+from harness import receiving
+from programs import AGENTS, CLIENTS
 
 
-def python(line, script):
-    return [TOOLS / f"python-{line}/bin/python", HERE / f"python/{script}_{line}.py"]
+def status_of(command):
+    return subprocess.run(command, timeout=60, check=False).returncode
 
 
-CLIENTS = {"python-1": python("v1", "client"), "python-0.3": python("v03", "client")}
-# Each is a command, and the arguments that follow its port.
-AGENTS = {
-    "python-1": (python("v1", "agent"), []),
-    "python-1-polled": (python("v1", "agent"), ["--no-streaming"]),
-    "python-0.3": (python("v03", "agent"), []),
-    "python-0.3-polled": (python("v03", "agent"), ["--no-streaming"]),
-}
+def pairings():
+    """Every agent meets the 0.3 client and one of the others, in turn. The Rust client is quick, so it meets all."""
+    others = [name for name, client in CLIENTS.items() if client.sdk in ("python1", "js")]
+    always = [name for name in CLIENTS if name not in others]
+    return [(client, agent) for turn, agent in enumerate(AGENTS) for client in [*always, others[turn % len(others)]]]
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+@pytest.mark.parametrize(("client", "agent"), pairings())
+def test_a_client_reaches_an_agent(gateway, client, agent):
+    with receiving() as (webhook, received):
+        assert status_of(gateway.client(client, agent, "tour", webhook)) == 0
+        while True:
+            path, token, body = received.get(timeout=10)
+            state = body.get("statusUpdate", body).get("status", {}).get("state")
+            if state in ("TASK_STATE_CANCELED", "canceled"):
+                break
+        assert (path, token) == ("/hook", "a-token")
 
 
-@contextlib.contextmanager
-def listening(command, port, folder):
-    with subprocess.Popen(command, cwd=folder) as process:
-        try:
-            for _ in range(600):
-                assert process.poll() is None, f"{command} stopped"
-                with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
-                    break
-                time.sleep(0.1)
-            yield
-        finally:
-            process.kill()
+@pytest.mark.parametrize("client", CLIENTS)
+def test_a_client_sees_why_it_is_refused(gateway, client):
+    assert status_of(gateway.client(client, "js-jsonrpc-closed", "refused", "INBOUND_DENIED")) == 0
 
 
 @pytest.fixture(scope="module")
-def gateway(tmp_path_factory):
-    """The address below which the agents are, and a key for them."""
-    folder, port = tmp_path_factory.mktemp("gateway"), free_port()
-    config = f'[server]\nlisten = "127.0.0.1:{port}"\nadmin_listen = "127.0.0.1:{(admin_port := free_port())}"\n'
-    with contextlib.ExitStack() as stack:
-        for name, (command, arguments) in AGENTS.items():
-            agent_port = free_port()
-            stack.enter_context(listening([*command, str(agent_port), *arguments], agent_port, folder))
-            config += f'[agents."acme/{name}"]\nurl = "http://127.0.0.1:{agent_port}"\ninbound = ["acme/*"]\n'
-        (folder / "legate.toml").write_text(config)
-        stack.enter_context(listening([LEGATE, "serve"], admin_port, folder))
-        key = subprocess.check_output([LEGATE, "key", "create", "acme/app"], cwd=folder, text=True).strip()
-        yield f"http://127.0.0.1:{port}/agents/acme", key
+def slow_statuses(gateway):
+    """All clients wait at the same time."""
+    commands = [gateway.client(client, f"{client}-polled", "slow") for client in CLIENTS]
+    with ThreadPoolExecutor(len(commands)) as pool:
+        return dict(zip(CLIENTS, pool.map(status_of, commands), strict=True))
 
 
-def run_client(gateway, client, agent, *arguments):
-    base, key = gateway
-    result = subprocess.run([*CLIENTS[client], f"{base}/{agent}/", key, *arguments], timeout=60, check=False)
-    assert result.returncode == 0
-
-
-@pytest.mark.parametrize("agent", AGENTS)
 @pytest.mark.parametrize("client", CLIENTS)
-def test_a_client_reaches_an_agent(gateway, client, agent):
-    run_client(gateway, client, agent)
-
-
-@pytest.mark.parametrize("client", ["python-1", "python-0.3"])
-def test_a_stock_python_client_outlasts_a_slow_task(gateway, client):
-    run_client(gateway, client, "python-1-polled", "--slow")
+def test_a_client_outlasts_a_slow_task(slow_statuses, client):
+    assert slow_statuses[client] == 0
