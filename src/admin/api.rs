@@ -70,6 +70,10 @@ pub trait Admin {
     #[method(name = "audit", param_kind = map)]
     async fn audit(&self, query: RunQuery) -> RpcResult<Vec<AuditEntry>>;
 
+    /// The runs and refusals of the chains that a task has had a run in, the oldest first.
+    #[method(name = "trace", param_kind = map)]
+    async fn trace(&self, id: Id) -> RpcResult<Vec<AuditEntry>>;
+
     #[method(name = "usage")]
     async fn usage(&self) -> RpcResult<Vec<Usage>>;
 
@@ -121,9 +125,12 @@ pub struct AuditEntry {
     pub agent: Principal,
     pub requester: Principal,
     pub depth: u32,
+    pub step: Option<Text>,
     pub task: Option<Id>,
     /// `None` while the run is open.
     pub outcome: Option<RunOutcome>,
+    /// The rule of policy that refused it, if one did.
+    pub rule: Option<u8>,
     pub started: Timestamp,
     pub ended: Option<Timestamp>,
     pub price: Money,

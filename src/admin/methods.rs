@@ -14,8 +14,9 @@ use serde_json::value::RawValue;
 use super::api::{AdminServer, AuditEntry, NewKey, TaskFilter, TaskSummary};
 use crate::broker::{Broker, Erasure};
 use crate::config::{Location, Span};
-use crate::model::{Id, Principal, RunRecord};
+use crate::model::{Id, Principal, RunOutcome, RunRecord};
 use crate::outbox::TroubledDelivery;
+use crate::policy::rule_of;
 use crate::protocol::{Encode, Version};
 use crate::store::{KeyRecord, RunQuery, TaskQuery, TaskRecord, Usage};
 use crate::upstream::{Report, examine};
@@ -121,6 +122,16 @@ impl AdminServer for Methods {
         Ok(self.broker.store.runs(query).await.map_err(failed)?.into_iter().map(AuditEntry::from).collect())
     }
 
+    async fn trace(&self, id: Id) -> RpcResult<Vec<AuditEntry>> {
+        // Reading the task has its keeper commit a run that has only just begun.
+        self.broker.read_task(id).await.map_err(failed)?;
+        let runs = self.broker.store.chains_of(id).await.map_err(failed)?;
+        if runs.is_empty() {
+            return Err(failed(format!("there is no run of task {id}; `legate tasks` and `legate audit` list them")));
+        }
+        Ok(runs.into_iter().map(AuditEntry::from).collect())
+    }
+
     async fn usage(&self) -> RpcResult<Vec<Usage>> {
         self.broker.store.usage().await.map_err(failed)
     }
@@ -169,6 +180,8 @@ impl From<RunRecord> for AuditEntry {
             agent: run.agent,
             requester: run.owner.requester,
             depth: run.depth,
+            step: run.step,
+            rule: if let Some((RunOutcome::Refused(reason), _)) = run.end { rule_of(reason) } else { None },
             task: run.task,
             outcome: run.end.map(|(outcome, _)| outcome),
             started: Id::time_of_serial(run.serial),

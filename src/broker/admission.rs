@@ -4,11 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::caller::run_is_over;
-use super::open_runs::{OpenRun, Permit, Standing};
+use super::claims::RunOf;
+use super::open_runs::{OpenRun, Permit, Standing, Table};
 use super::{Broker, Call, Caller};
-use crate::config::Kind;
-use crate::model::{Id, Money, Principal, Reason, Refusal, RunOutcome, RunRecord, Timestamp};
-use crate::policy::{self, Ask};
+use crate::config::{AgentConfig, Config, Kind};
+use crate::model::{Money, Principal, Reason, Refusal, RunOutcome, RunRecord, Timestamp};
+use crate::policy::{self, Ask, Position};
+use crate::protocol::Error;
 use crate::store::{Change, First};
 use crate::upstream::{Directory, Target, TraceId};
 use crate::vault::{Token, TokenKind};
@@ -51,17 +53,41 @@ impl Broker {
         policy::as_told_to_caller(call.caller.name(), &call.agent, refused)
     }
 
-    /// Rule 5, for a call that has been authorized.
+    /// Where a call to `target`, or a plan, would stand.
+    pub(super) fn place(
+        &self,
+        config: &Config,
+        target: Option<&AgentConfig>,
+        call: &Call,
+        blocks: bool,
+        table: &Table,
+    ) -> Result<Position, Refusal> {
+        let Caller { claim, run: parent } = &call.caller;
+        if parent.as_ref().is_some_and(|parent| parent.is_over.load(Ordering::Relaxed)) {
+            return Err(run_is_over());
+        }
+        let ask = Ask {
+            claim,
+            target,
+            parent: parent.as_ref().map(|run| (&run.standing.position, run.chain.runs())),
+            inferred_depth: table.unlinked_depth(call.caller.name()),
+            stated_depth: call.stated_depth,
+            blocks,
+            narrowing: call.terms.as_ref().map(|terms| &terms.narrowing),
+        };
+        policy::place(config, &ask, Timestamp::now())
+    }
+
+    /// Rule 5, for a call that has been authorized. `run` is the new run's serial, and `task` its task.
     pub(super) fn admit(
         &self,
-        directory: &Directory,
-        target: &Target,
+        config: &Config,
+        target: Option<&AgentConfig>,
         call: &Call,
-        task: Id,
+        (task, run): RunOf,
         blocks: bool,
-        now: Timestamp,
     ) -> Result<Admitted, Refusal> {
-        let (config, Caller { claim, run: parent }) = (&directory.config, &call.caller);
+        let Caller { claim, run: parent } = &call.caller;
         if !self.store.is_writable() {
             return Err(Refusal::store_failing());
         }
@@ -69,22 +95,11 @@ impl Broker {
         if self.is_draining.load(Ordering::Relaxed) && parent.is_none() && !claim.began_unlinked {
             return Err(stopping());
         }
-        let token = (target.config.kind == Kind::Sibling).then(|| Token::generate(TokenKind::Run));
+        let token = target.filter(|target| target.kind == Kind::Sibling).map(|_| Token::generate(TokenKind::Run));
         let token_hash = token.as_ref().map(Token::hash);
 
         let mut table = self.open_runs.lock();
-        if parent.as_ref().is_some_and(|parent| parent.is_over.load(Ordering::Relaxed)) {
-            return Err(run_is_over());
-        }
-        let ask = Ask {
-            claim,
-            target: &target.config,
-            parent: parent.as_ref().map(|run| (&run.standing.position, run.runs_in_chain.load(Ordering::Relaxed))),
-            inferred_depth: table.unlinked_depth(call.caller.name()),
-            stated_depth: call.stated_depth,
-            blocks,
-        };
-        let position = policy::place(config, &ask, now)?;
+        let position = self.place(config, target, call, blocks, &table)?;
         if table.calls_by(call.caller.name()) >= config.limits.max_runs_per_caller {
             let advice = format!("{} has limits.max_runs_per_caller open; wait for some to end", call.caller.name());
             return Err(Reason::Overloaded.because(advice));
@@ -95,10 +110,11 @@ impl Broker {
             );
         }
 
+        let price = target.map_or(Money::ZERO, |target| target.price);
         let record =
-            RunRecord { task: Some(task), price: target.config.price, ..self.run_record(call, position.depth, now) };
-        let runs_in_chain = parent.as_ref().map_or_else(Arc::default, |parent| parent.runs_in_chain.clone());
-        runs_in_chain.fetch_add(1, Ordering::Relaxed);
+            RunRecord { task: Some(task), price, hidden: position.hidden, ..run_record(call, run, position.depth) };
+        let chain = parent.as_ref().map_or_else(Arc::default, |parent| parent.chain.clone());
+        chain.add(&record);
         let standing = Standing {
             position,
             runs_above: parent
@@ -108,25 +124,26 @@ impl Broker {
             began_unlinked: claim.began_unlinked,
             trace: parent.as_ref().map(|run| run.standing.trace).or(call.trace).unwrap_or_else(TraceId::random),
             token: token_hash,
+            turn_of: turn_of(config, target, &call.caller),
         };
-        let run = OpenRun::new(&record, task, standing, runs_in_chain);
+        let run = OpenRun::new(&record, task, standing, chain);
         Ok(Admitted { permit: table.open(run, &self.open_runs), token, record })
     }
 
     /// Anonymous callers leave none, or anyone could fill the disk.
-    pub(super) async fn record_refusal(self: &Arc<Self>, directory: &Directory, call: &Call, reason: Reason) {
+    async fn record_refusal(self: &Arc<Self>, directory: &Directory, call: &Call, reason: Reason) {
         let Caller { claim, run } = &call.caller;
         if claim.owner.caller.is_anonymous() || !self.store.is_writable() {
             return;
         }
         let depth = match run {
-            Some(parent) => parent.standing.position.depth + 1,
+            Some(parent) => parent.standing.position.depth + u32::from(!parent.standing.position.is_plan),
             None if claim.began_unlinked => self.open_runs.lock().unlinked_depth(call.caller.name()),
             None => 0,
         };
         let stated_depth = call.stated_depth.filter(|_| directory.target(call.caller.name()).is_some());
         let now = Timestamp::now();
-        let record = self.run_record(call, depth.max(stated_depth.unwrap_or(0)), now);
+        let record = run_record(call, self.ids.next(now).serial(), depth.max(stated_depth.unwrap_or(0)));
         let record = RunRecord { end: Some((RunOutcome::Refused(reason), now)), ..record };
         if let Some(parent) = run {
             self.wait_until_saved(parent).await;
@@ -135,20 +152,35 @@ impl Broker {
         let _ = self.store.commit(vec![Change::PutRun { record, first: First::Yes, digest: None, resume: None }]).await;
     }
 
-    fn run_record(&self, call: &Call, depth: u32, now: Timestamp) -> RunRecord {
-        let parent = call.caller.run.as_ref();
-        RunRecord {
-            serial: self.ids.next(now).serial(),
-            owner: call.owner().clone(),
-            agent: call.agent.clone(),
-            parent: parent.map(|run| run.serial),
-            chain: parent.map(|run| run.standing.runs_above.first().copied().unwrap_or(run.serial)),
-            depth,
-            task: None,
-            end: None,
-            price: Money::ZERO,
-            charged: false,
-        }
+    /// Records a refusal of a call that has been authorized, and returns it.
+    pub(super) async fn refuse(self: &Arc<Self>, directory: &Directory, call: &Call, refusal: Refusal) -> Error {
+        self.record_refusal(directory, call, refusal.reason).await;
+        refusal.into()
+    }
+}
+
+/// The run whose turn this call must wait for, if its agent has `parallel = false`. A plan waits step by step.
+pub(super) fn turn_of(config: &Config, target: Option<&AgentConfig>, caller: &Caller) -> Option<i64> {
+    let run = caller.run.as_ref().filter(|_| target.is_some())?;
+    config.agents.get(caller.name()).filter(|agent| !agent.parallel).map(|_| run.delegating_run())
+}
+
+fn run_record(call: &Call, serial: i64, depth: u32) -> RunRecord {
+    let parent = call.caller.run.as_ref();
+    RunRecord {
+        serial,
+        owner: call.owner().clone(),
+        agent: call.agent.clone(),
+        parent: parent.map(|run| run.serial),
+        chain: parent.map(|run| run.standing.runs_above.first().copied().unwrap_or(run.serial)),
+        depth,
+        step: call.step().cloned(),
+        // A refusal could tell of an agent that the requester is not to know.
+        hidden: parent.is_some(),
+        task: None,
+        end: None,
+        price: Money::ZERO,
+        charged: false,
     }
 }
 

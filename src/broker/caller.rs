@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use http::HeaderMap;
 
 use super::open_runs::OpenRun;
 use super::{Broker, Reply};
 use crate::model::{Lease, Owner, Principal, Reason, Refusal, Timestamp};
-use crate::policy::Claim;
-use crate::protocol::{Answer, Code, Error, Event, Message, Request, SendRequest};
-use crate::upstream::{Delegator, Passed, TraceId};
+use crate::policy::{Claim, Narrowing, Position};
+use crate::protocol::{Answer, Code, Error, Event, Message, Request, SendRequest, Text};
+use crate::upstream::{Delegator, LEGATE_DEPTH, Passed, TRACEPARENT, TraceId};
 use crate::vault::{Token, TokenKind};
 
 /// Only [`Broker::authenticate`] makes one.
@@ -28,11 +29,25 @@ pub struct Call {
     pub stated_depth: Option<u32>,
     pub trace: Option<TraceId>,
     pub passed: Option<Arc<Passed>>,
+    /// For a call by one of the broker's own operations.
+    pub terms: Option<Box<Terms>>,
     /// Covers the request's content.
     pub lease: Lease,
 }
 
+/// Such a call always makes a task, and answers the question that its conversation has open.
+#[derive(Default)]
+pub struct Terms {
+    pub(super) narrowing: Narrowing,
+    /// The id of the plan's step that it is.
+    pub(super) step: Option<Text>,
+}
+
 impl Caller {
+    pub(super) fn position(&self) -> Option<&Position> {
+        self.run.as_ref().map(|run| &run.standing.position)
+    }
+
     pub fn name(&self) -> &Principal {
         &self.claim.owner.caller
     }
@@ -43,6 +58,15 @@ impl Caller {
 }
 
 impl Call {
+    /// A call that came with no headers.
+    pub fn new(caller: Caller, agent: Principal, lease: Lease) -> Self {
+        Self { caller, agent, stated_depth: None, trace: None, passed: None, terms: None, lease }
+    }
+
+    pub(super) fn step(&self) -> Option<&Text> {
+        self.terms.as_ref()?.step.as_ref()
+    }
+
     pub(super) fn owner(&self) -> &Owner {
         &self.caller.claim.owner
     }
@@ -63,6 +87,25 @@ impl Broker {
             }),
         }
     }
+
+    pub fn call_with_headers(&self, caller: Caller, agent: Principal, headers: &HeaderMap, lease: Lease) -> Call {
+        let directory = self.directory.load();
+        Call {
+            stated_depth: headers.get_all(LEGATE_DEPTH).iter().filter_map(|value| depth(value.as_bytes())).max(),
+            trace: headers.get(TRACEPARENT).and_then(|value| TraceId::from_traceparent(value.as_bytes())),
+            passed: directory
+                .target(&agent)
+                .and_then(|target| Passed::from_request(headers, &target.config.forward_headers)),
+            ..Call::new(caller, agent, lease)
+        }
+    }
+}
+
+fn depth(digits: &[u8]) -> Option<u32> {
+    let digits = str::from_utf8(digits)
+        .ok()
+        .filter(|text| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit()))?;
+    Some(digits.parse().unwrap_or(u32::MAX))
 }
 
 impl OpenRun {
@@ -81,7 +124,7 @@ pub(super) fn run_is_over() -> Refusal {
 impl Delegator for Broker {
     async fn delegate(self: Arc<Self>, token: &Token, agent: Principal, message: Message) -> Result<Event, Error> {
         let caller = self.authenticate(Some(token.expose()))?;
-        let call = Call { caller, agent, stated_depth: None, trace: None, passed: None, lease: self.budget.lease() };
+        let call = Call::new(caller, agent, self.budget.lease());
         match self.handle(call, Request::Send(Box::new(SendRequest::new(message)))).await? {
             Reply::Answer(Answer::Sent { event, .. }) => Ok(event),
             _ => Err(Code::Internal.error("A message led to neither a task nor a message").into()),

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
+use futures_util::{StreamExt, stream};
 use moka::sync::Cache;
 use serde_json::{Value, json};
 use url::Url;
@@ -17,6 +18,8 @@ use crate::upstream::{Directory, Fault, Target};
 use crate::vault::CardKeys;
 
 pub const JWKS_PATH: &str = "/.well-known/jwks.json";
+const FETCHES_AT_ONCE: usize = 256;
+const LIST_WAIT: Duration = Duration::from_secs(2);
 
 pub struct Cards {
     pub keys: CardKeys,
@@ -27,6 +30,7 @@ pub struct Cards {
 
 pub struct ServedCard {
     pub json: Bytes,
+    pub description: String,
     /// The same for as long as the content and the signing keys are.
     pub version: u128,
     pub modified: SystemTime,
@@ -61,14 +65,26 @@ impl Broker {
         }
         let unsigned = self.present(directory, agent, &card, card.has_extended_card());
         let version = xxhash_rust::xxh3::xxh3_128(format!("{unsigned}{key_ids:?}").as_bytes());
+        let description = unsigned["description"].as_str().unwrap_or_default().into();
         // Each signing gives other bytes, so a card that has not changed keeps its signatures.
         let (json, modified) = match earlier.filter(|old| old.version == version) {
             Some(old) => (old.json.clone(), old.modified),
             None => (self.signed(unsigned, &agent.name), SystemTime::now()),
         };
-        let served = Arc::new(ServedCard { json, version, modified, source: (card, agent.clone(), key_ids) });
+        let served =
+            Arc::new(ServedCard { json, description, version, modified, source: (card, agent.clone(), key_ids) });
         self.cards.served.insert(agent.name.clone(), served.clone());
         Ok(served)
+    }
+
+    /// `None` for each agent that is down, or slow to give its card.
+    pub async fn served_cards(&self, directory: &Directory, targets: &[&Target]) -> Vec<Option<Arc<ServedCard>>> {
+        let deadline = tokio::time::Instant::now() + LIST_WAIT;
+        let fetches: Vec<_> = targets
+            .iter()
+            .map(|target| tokio::time::timeout_at(deadline, self.served_card(directory, target)))
+            .collect();
+        stream::iter(fetches).buffered(FETCHES_AT_ONCE).map(|card| card.ok()?.ok()).collect().await
     }
 
     pub(super) async fn extended_card(

@@ -59,6 +59,10 @@ impl Drop for Claim {
 }
 
 impl Broker {
+    pub(super) async fn is_repeat(self: &Arc<Self>, call: &Call, message: &Message) -> Result<bool, Error> {
+        Ok(matches!(self.novelty(call, message, Timestamp::now()).await?, Novelty::Repeat(_)))
+    }
+
     pub(super) async fn novelty(
         self: &Arc<Self>,
         call: &Call,

@@ -1,8 +1,10 @@
 //! The events on their way from a task to one of its streams.
 
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
+use futures_util::{Stream, StreamExt, stream};
 use parking_lot::Mutex;
 
 use crate::model::Reason;
@@ -44,6 +46,17 @@ impl Feed {
         }
         shared.unread_bytes = 0;
         Poll::Ready(std::mem::take(&mut shared.news))
+    }
+
+    /// One event at a time. An error is the last item.
+    pub fn into_stream(self) -> impl Stream<Item = Result<Arc<Event>, Error>> {
+        let news = stream::unfold(Some(self), async |feed| {
+            let mut feed = feed?;
+            let News { events, end } = poll_fn(|cx| feed.poll_news(cx)).await;
+            let feed = end.is_none().then_some(feed);
+            Some((stream::iter(events.into_iter().map(Ok).chain(end.and_then(Result::err).map(Err))), feed))
+        });
+        news.flatten()
     }
 }
 

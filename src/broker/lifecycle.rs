@@ -2,16 +2,17 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
 
 use super::Broker;
 use super::cards::Cards;
+use super::chain::Chain;
 use super::keeper::{Command, Keeper, Run};
 use super::tasks::EndedTasks;
-use crate::model::{Budget, IdSource};
+use crate::model::{Budget, IdSource, RunOutcome};
 use crate::outbox::{Outbox, Webhooks};
 use crate::store::{OpenRunRecord, Startup, Store};
 use crate::upstream::Directory;
@@ -41,6 +42,7 @@ impl Broker {
             claims: Arc::default(),
             keepers: Default::default(),
             ended_tasks: EndedTasks::new(),
+            chain_news: Default::default(),
             is_draining: false.into(),
             cipher,
             directory,
@@ -53,16 +55,20 @@ impl Broker {
     }
 
     fn reopen(self: &Arc<Self>, open_runs: Vec<OpenRunRecord>) {
-        let mut chains = HashMap::<i64, Arc<AtomicU32>>::new();
+        let mut chains = HashMap::new();
         for stored in open_runs {
-            let (serial, task) = (stored.record.serial, stored.record.task);
-            let runs_in_chain = chains.entry(stored.record.chain.unwrap_or(serial)).or_default();
-            runs_in_chain.store(stored.runs_in_chain, Ordering::Relaxed);
-            match task.zip(Run::reopen(self, stored, runs_in_chain.clone())) {
-                Some((task, run)) => {
-                    self.keepers.spawn(task, |inbox| Keeper::revive(self.clone(), task, Some(Box::new(run)), inbox));
-                }
-                None => tracing::error!("the record of open run {serial} is damaged"),
+            let (serial, task, is_called_off) =
+                (stored.record.serial, stored.record.task, stored.parents_outcome.is_some_and(RunOutcome::calls_off));
+            let chain = chains
+                .entry(stored.record.chain.unwrap_or(serial))
+                .or_insert_with(|| Chain::with_runs(stored.runs_in_chain));
+            let Some((task, run)) = task.zip(Run::reopen(self, stored, chain.clone())) else {
+                tracing::error!("the record of open run {serial} is damaged");
+                continue;
+            };
+            self.keepers.spawn(task, |inbox| Keeper::revive(self.clone(), task, Some(Box::new(run)), inbox));
+            if is_called_off {
+                self.tell(task, Command::CallOff { run: serial });
             }
         }
     }

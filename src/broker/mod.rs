@@ -3,7 +3,9 @@
 mod admission;
 mod caller;
 mod cards;
+mod chain;
 mod claims;
+pub mod delegation;
 mod feed;
 mod keeper;
 mod lifecycle;
@@ -26,6 +28,7 @@ pub use upkeep::Erasure;
 
 use self::cards::Cards;
 use self::claims::Claims;
+use self::delegation::ChainNews;
 use self::open_runs::OpenRuns;
 use self::registry::Registry;
 use self::tasks::EndedTasks;
@@ -52,6 +55,7 @@ pub struct Broker {
     claims: Arc<Claims>,
     keepers: Registry,
     ended_tasks: EndedTasks,
+    chain_news: ChainNews,
     is_draining: AtomicBool,
 }
 
@@ -71,8 +75,8 @@ impl Broker {
         let is_read = matches!(request, Request::GetTask { .. } | Request::ListTasks(_));
         // The rarer operations are boxed, so that the common ones do not carry their size.
         let answer = match request {
-            Request::Send(request) => return self.send(&directory, target, call, request, false).await,
-            Request::Stream(request) => return self.send(&directory, target, call, request, true).await,
+            Request::Send(request) => return self.send(&directory, Some(target), call, request, false).await,
+            Request::Stream(request) => return self.send(&directory, Some(target), call, request, true).await,
             Request::Subscribe { id, through_interruptions } => {
                 return Box::pin(self.subscribe(&call, &id, through_interruptions)).await;
             }
@@ -81,7 +85,7 @@ impl Broker {
             }
             Request::ListTasks(query) => Answer::Tasks(Box::pin(self.list_tasks(&call, query)).await?),
             Request::CancelTask { id, extra } => Answer::Task(TaskView {
-                task: Box::pin(self.cancel(target, &call, &id, extra)).await?,
+                task: Box::pin(self.cancel(Some(target), &call, &id, extra)).await?,
                 history_length: None,
             }),
             Request::CreatePushConfig(config) => Box::pin(self.create_push_config(&directory, &call, *config)).await?,

@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::Caller;
+use super::chain::Chain;
 use crate::model::{Id, Owner, Principal, RunRecord};
 use crate::policy::{Position, unlinked_depth};
 use crate::upstream::TraceId;
@@ -38,8 +40,7 @@ pub(super) struct OpenRun {
     pub owner: Owner,
     pub agent: Principal,
     pub standing: Standing,
-    /// How many runs its chain has had.
-    pub runs_in_chain: Arc<AtomicU32>,
+    pub chain: Arc<Chain>,
     pub is_saved: AtomicBool,
     pub is_over: AtomicBool,
 }
@@ -53,18 +54,26 @@ pub(super) struct Standing {
     pub began_unlinked: bool,
     pub trace: TraceId,
     pub token: Option<TokenHash>,
+    /// The run whose one turn to delegate it has taken.
+    pub turn_of: Option<i64>,
 }
 
 /// The right to hand one message to an agent. Only admission makes one, and the run is open until it is dropped.
 pub(super) struct Permit {
     pub run: Arc<OpenRun>,
+    pub turn: Option<OwnedSemaphorePermit>,
     table: Arc<OpenRuns>,
 }
 
 impl OpenRun {
-    pub fn new(record: &RunRecord, task: Id, standing: Standing, runs_in_chain: Arc<AtomicU32>) -> Self {
+    pub fn new(record: &RunRecord, task: Id, standing: Standing, chain: Arc<Chain>) -> Self {
         let (owner, agent, (is_saved, is_over)) = (record.owner.clone(), record.agent.clone(), Default::default());
-        Self { serial: record.serial, task, owner, agent, standing, runs_in_chain, is_saved, is_over }
+        Self { serial: record.serial, task, owner, agent, standing, chain, is_saved, is_over }
+    }
+
+    /// The run at the agent that makes the calls beneath this one. For a plan, that is the one above it.
+    pub fn delegating_run(&self) -> i64 {
+        self.standing.runs_above.last().copied().filter(|_| self.standing.position.is_plan).unwrap_or(self.serial)
     }
 
     fn is_unlinked_call(&self) -> bool {
@@ -124,7 +133,7 @@ impl Table {
         caller.unlinked_calls += usize::from(run.is_unlinked_call());
         self.by_token.extend(run.standing.token.map(|hash| (hash, run.clone())));
         self.count += 1;
-        Permit { run, table: table.clone() }
+        Permit { run, turn: None, table: table.clone() }
     }
 
     fn close(&mut self, run: &OpenRun) {

@@ -2,15 +2,17 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
-use tokio::sync::oneshot;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
-use super::admission::{Admitted, stopping};
+use super::admission::{Admitted, stopping, turn_of};
 use super::claims::Novelty;
+use super::delegation::check_files;
 use super::feed::feed;
 use super::keeper::{Command, Keeper, Start, Until, Watcher};
 use super::{Broker, Call, Reply};
-use crate::model::{Id, Timestamp};
+use crate::model::{Id, Reason, Timestamp};
 use crate::protocol::{Answer, Code, Error, Message, SendRequest, Status, Task, TaskState, Text};
 use crate::store::{Phase, TaskRecord};
 use crate::upstream::{Directory, RunContext, Target};
@@ -27,10 +29,11 @@ struct Setting {
 }
 
 impl Broker {
+    /// With no target, the message is a plan.
     pub(super) async fn send(
         self: &Arc<Self>,
         directory: &Directory,
-        target: &Target,
+        target: Option<&Target>,
         call: Call,
         request: Box<SendRequest>,
         streams: bool,
@@ -52,37 +55,52 @@ impl Broker {
     async fn dispatch(
         self: &Arc<Self>,
         directory: &Directory,
-        target: &Target,
+        target: Option<&Target>,
         call: Call,
         request: Box<SendRequest>,
         watcher: Watcher,
     ) -> Result<(), Error> {
-        let (now, message) = (Timestamp::now(), &request.message);
+        let (config, agent, message) = (&directory.config, target.map(|target| &*target.config), &request.message);
         if let Some(config) = &request.push_config {
             Box::pin(super::push::check(directory, config)).await?;
         }
-        let deduplicates = target.config.deduplicate && !call.caller.name().is_anonymous();
-        let claim = match if deduplicates { self.novelty(&call, message, now).await? } else { Novelty::New(None) } {
-            Novelty::New(claim) => claim,
-            Novelty::Repeat((task, run)) => {
-                let push_config = request.push_config.map(Box::new);
-                self.tell(task, Command::Join { run, caller: call.caller, agent: call.agent, push_config, watcher });
-                return Ok(());
-            }
+        let is_delegation = call.terms.is_some() || call.caller.run.is_some() || call.caller.claim.began_unlinked;
+        if is_delegation && let Err(refusal) = check_files(&message.parts.file_sizes(), &config.limits) {
+            return Err(Box::pin(self.refuse(directory, &call, refusal)).await);
+        }
+        let turn = match turn_of(config, agent, &call.caller) {
+            Some(run) => Box::pin(self.wait_for_turn(directory, &call, run)).await?,
+            None => None,
         };
+        // A plan finds its own steps again.
+        let deduplicates =
+            agent.is_none_or(|agent| agent.deduplicate) && !call.caller.name().is_anonymous() && call.step().is_none();
+        let claim =
+            match if deduplicates { self.novelty(&call, message, Timestamp::now()).await? } else { Novelty::New(None) }
+            {
+                Novelty::New(claim) => claim,
+                Novelty::Repeat((task, run)) => {
+                    let push_config = request.push_config.map(Box::new);
+                    self.tell(
+                        task,
+                        Command::Join { run, caller: call.caller, agent: call.agent, push_config, watcher },
+                    );
+                    return Ok(());
+                }
+            };
         let names_ids =
             message.task_id.is_some() || message.context_id.is_some() || !message.reference_task_ids.is_empty();
         let setting = if names_ids { Box::pin(self.setting(&call, message)).await? } else { Setting::default() };
         let blocks = !matches!(watcher, Watcher::Waiter { returns_early: true, .. });
         let now = Timestamp::now();
-        let id = setting.task.unwrap_or_else(|| self.ids.next(now));
-        let Admitted { permit, token, record } = match self.admit(directory, target, &call, id, blocks, now) {
+        let run = self.ids.next(now);
+        let id = setting.task.unwrap_or(run);
+        let Admitted { mut permit, token, record } = match self.admit(config, agent, &call, (id, run.serial()), blocks)
+        {
             Ok(admitted) => admitted,
-            Err(refusal) => {
-                Box::pin(self.record_refusal(directory, &call, refusal.reason)).await;
-                return Err(refusal.into());
-            }
+            Err(refusal) => return Err(Box::pin(self.refuse(directory, &call, refusal)).await),
         };
+        permit.turn = turn;
 
         let parent = call.caller.run.clone().filter(|parent| !parent.is_saved.load(Ordering::Relaxed));
         // Its commit then runs beside this call, and not after it.
@@ -98,7 +116,9 @@ impl Broker {
             delegator: Arc::<Self>::downgrade(self),
         });
         let new_task = setting.task.is_none().then(|| self.new_task(id, &call, &request.message, &setting, now));
-        let (endpoint, references, lease) = (target.endpoint.clone(), setting.references, call.lease);
+        let (endpoint, references, lease) =
+            (target.map(|target| target.endpoint.clone()), setting.references, call.lease);
+        let wants_task = call.terms.is_some();
         let start = Start {
             permit,
             parent,
@@ -109,6 +129,7 @@ impl Broker {
             passed: call.passed,
             endpoint,
             references,
+            wants_task,
             watcher,
             lease,
         };
@@ -117,6 +138,28 @@ impl Broker {
             None => self.tell(id, Command::Continue(Box::new(start))),
         }
         Ok(())
+    }
+
+    async fn wait_for_turn(
+        self: &Arc<Self>,
+        directory: &Directory,
+        call: &Call,
+        run: i64,
+    ) -> Result<Option<OwnedSemaphorePermit>, Error> {
+        let Some(parent) = &call.caller.run else { return Ok(None) };
+        let left = parent.standing.position.deadline.map(|deadline| deadline.since(Timestamp::now()));
+        let own = call.terms.as_ref().filter(|terms| terms.step.is_none()).and_then(|terms| terms.narrowing.timeout);
+        let patience = left.into_iter().chain(own).min().unwrap_or(Duration::MAX);
+        match tokio::time::timeout(patience, parent.chain.turn_of(run).acquire_owned()).await {
+            Ok(turn) => Ok(turn.ok()),
+            Err(_) => {
+                let advice = format!(
+                    "{} has parallel = false, and its other delegation did not end in time",
+                    call.caller.name()
+                );
+                Err(self.refuse(directory, call, Reason::DeadlineExceeded.because(advice)).await)
+            }
+        }
     }
 
     fn new_task(&self, id: Id, call: &Call, message: &Message, setting: &Setting, now: Timestamp) -> TaskRecord {
@@ -159,7 +202,8 @@ impl Broker {
         } else if let Some(context) = &message.context_id {
             let known = self.store.conversation(call.owner(), &call.agent, context).await?;
             setting.is_one_off = known.is_none() && call.caller.name().is_anonymous();
-            let known = known.filter(|at_agent| !at_agent.is_empty());
+            setting.task = known.as_ref().and_then(|known| known.asking).filter(|_| call.terms.is_some());
+            let known = known.and_then(|known| known.at_agent);
             setting.agent_context =
                 (!setting.is_one_off).then(|| known.unwrap_or_else(|| self.private_context(call, context)));
         }

@@ -133,7 +133,7 @@ impl Broker {
 
     pub(super) async fn cancel(
         self: &Arc<Self>,
-        target: &Target,
+        target: Option<&Target>,
         call: &Call,
         id: &str,
         extra: Fields,
@@ -143,18 +143,20 @@ impl Broker {
             return Err(not_cancelable(&format!("it is {}", record.task.status.state)));
         }
         // In a task of its own: what the agent answers must be kept even if the caller hangs up.
-        let canceling = tokio::spawn(self.clone().cancel_at_agent(target.clone(), record, extra, call.passed.clone()));
+        let canceling = tokio::spawn(self.clone().cancel_at_agent(target.cloned(), record, extra, call.passed.clone()));
         canceling.await.map_err(|_| super::admission::stopping())?
     }
 
     async fn cancel_at_agent(
         self: Arc<Self>,
-        target: Target,
+        target: Option<Target>,
         record: Arc<TaskRecord>,
         extra: Fields,
         passed: Option<Arc<Passed>>,
     ) -> Result<Arc<Task>, Error> {
-        let Some(task) = record.agent_task.clone() else { return self.ask(record.id, Command::Cancel).await };
+        let Some((task, target)) = record.agent_task.clone().zip(target) else {
+            return self.ask(record.id, Command::Cancel).await;
+        };
         let fault = match target.endpoint.call(upstream::Call::Cancel { task, extra }, passed).first().await {
             Ok(Event::Message(_) | Event::Artifact(_)) => Fault::Nonsense("it is not a task".into()),
             Ok(event) => return self.ask(record.id, |responder| Command::Observe(Some(event), responder)).await,

@@ -74,6 +74,8 @@ pub(super) enum Command {
     },
     /// List, show or erase retained tasks
     Tasks(Tasks),
+    /// Draw a task's chain as a tree, with each hop's outcome, time and cost
+    Trace { task_id: Id },
     /// List runs and refusals, the newest first
     Audit(Audit),
     /// Sum the charged calls by payer and agent

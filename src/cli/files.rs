@@ -87,7 +87,15 @@ pub(super) fn explain(
     let mut rules: Vec<_> =
         verdicts.iter().map(|verdict| (verdict.rule, verdict.refusal(), verdict.to_string())).collect();
     // Of rule 5, the file alone decides only whether a first, unlinked call could be placed.
-    let ask = Ask { claim: &claim, target, parent: None, inferred_depth: 1, stated_depth: None, blocks: true };
+    let ask = Ask {
+        claim: &claim,
+        target: Some(target),
+        parent: None,
+        inferred_depth: 1,
+        stated_depth: None,
+        blocks: true,
+        narrowing: None,
+    };
     let unplaced = policy::place(&config, &ask, Timestamp::now()).err().filter(|_| !is_linked);
     rules.extend(unplaced.map(|refusal| (5, Some(refusal.reason), refusal.advice)));
     let deciding = rules.iter().find_map(|(rule, reason, _)| Some((*rule, (*reason)?)));

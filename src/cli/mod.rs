@@ -10,6 +10,7 @@ mod files;
 mod output;
 mod records;
 mod serve;
+mod trace;
 
 use std::io::{ErrorKind, IsTerminal};
 use std::process::ExitCode;
@@ -67,6 +68,7 @@ async fn run(command: Command, options: &Options) -> Result<ExitCode> {
         Command::Secret(command) => credentials::secret(command, options).await,
         Command::SigningKey(command) => credentials::signing_key(command, options).await,
         Command::Tasks(arguments) => records::tasks(arguments, options).await,
+        Command::Trace { task_id } => trace::run(task_id, options).await,
         Command::Audit(arguments) => records::audit(arguments, options).await,
         Command::Usage => records::usage(options).await,
         Command::Push(command) => records::push(command, options).await,

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use super::file::{AgentTable, File, OrgTable};
 use super::location::http_url;
 use super::problem::Source;
-use super::{AgentConfig, Config, Kind, Location, MASTER_KEY_FILE, Org, Problem, Server, warnings};
+use super::{AgentConfig, Config, Kind, Location, MASTER_KEY_FILE, Org, Problem, Server, check_tools, warnings};
 use crate::model::{Money, Pattern, Principal};
 
 /// Keeps every sum in the ledger far from the end of its range.
@@ -130,7 +130,7 @@ impl<'a> Checker<'a> {
             patterns.iter().flatten().any(|pattern| pattern.matches(&Principal::anonymous()))
         };
         let mistakes = [
-            (name.is_anonymous(), "", "an agent's name has the form org/name"),
+            (name.org().is_empty(), "", "an agent's name has the form org/name"),
             (
                 kind == Kind::Peer && table.outbound.is_some(),
                 "outbound",
@@ -163,6 +163,7 @@ impl<'a> Checker<'a> {
             price: table.price,
             allow_revisit: table.allow_revisit,
             require_link: table.require_link,
+            parallel: table.parallel.unwrap_or(true),
             deduplicate: table.deduplicate.unwrap_or(true),
             task_retention: table.task_retention.unwrap_or(config.limits.task_retention).0,
             delegates: self.delegates(written, table)?,
@@ -185,14 +186,7 @@ impl<'a> Checker<'a> {
         for (written, edge) in &table.delegates {
             let at =
                 |setting: &str, cause: String| self.source.at(&["agents", agent, "delegates", written, setting], cause);
-            let is_name =
-                |tool: &str| !tool.is_empty() && tool.bytes().all(|byte| byte.is_ascii_graphic() && byte != b',');
-            if let Some(tool) = edge.tools.iter().flatten().find(|tool| !is_name(tool)) {
-                return Err(at(
-                    "tools",
-                    format!("{tool:?} is not a tool's name, which is ASCII with no space or comma"),
-                ));
-            }
+            check_tools(edge.tools.as_deref().unwrap_or_default()).map_err(|cause| at("tools", cause))?;
             let target = written.parse().map_err(|cause| at("", format!("{cause}")))?;
             if edges.insert(target, edge.clone()).is_some() {
                 return Err(at("", listed_twice(written)));

@@ -122,6 +122,8 @@ pub(super) struct AgentTable {
     /// Whether its own calls must bear a run token.
     #[serde(default)]
     pub require_link: bool,
+    /// Whether one of its runs may have several delegations open at once. The default is true.
+    pub parallel: Option<bool>,
     /// Whether a repeated messageId gets the first call's answer. The default is true.
     pub deduplicate: Option<bool>,
     /// Its own limits.task_retention.

@@ -29,6 +29,12 @@ pub struct Limits {
     pub max_agent_outage: Span,
     /// A request's body.
     pub max_request: Size,
+    /// Files in one delegation.
+    pub max_files: usize,
+    /// One file in a delegation.
+    pub max_file: Size,
+    /// All the files in one delegation.
+    pub max_files_total: Size,
     /// An agent's whole answer, and all that one task holds.
     pub max_response: Size,
     /// One event in an agent's stream.
@@ -71,6 +77,9 @@ impl Default for Limits {
             max_task_age: days(30),
             max_agent_outage: Span(Duration::from_mins(10)),
             max_request: Size(72 * MIB),
+            max_files: 100,
+            max_file: Size(10 * MIB),
+            max_files_total: Size(50 * MIB),
             max_response: Size(160 * MIB),
             max_event: Size(80 * MIB),
             max_json_depth: 128,

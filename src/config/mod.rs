@@ -68,6 +68,7 @@ pub struct AgentConfig {
     pub price: Money,
     pub allow_revisit: bool,
     pub require_link: bool,
+    pub parallel: bool,
     pub deduplicate: bool,
     pub task_retention: Duration,
     pub delegates: HashMap<Principal, Edge>,
@@ -131,6 +132,22 @@ pub fn secret_name(text: &str) -> Result<String, String> {
         Ok(text.to_ascii_lowercase())
     } else {
         Err("a secret's name is 1 to 128 letters, digits or any of . _ - /, and starts with a letter or digit".into())
+    }
+}
+
+/// Tools travel in one header, with commas between them.
+pub fn check_tools(tools: &[String]) -> Result<(), String> {
+    let is_name = |tool: &str| {
+        (1..=128).contains(&tool.len()) && tool.bytes().all(|byte| byte.is_ascii_graphic() && byte != b',')
+    };
+    match tools.iter().find(|tool| !is_name(tool)) {
+        Some(tool) => {
+            Err(format!("{tool:?} is not a tool's name, which is 1 to 128 ASCII characters with no space or comma"))
+        }
+        None if tools.iter().map(|tool| tool.len() + 1).sum::<usize>() > 4096 => {
+            Err("the tools' names take more than 4096 bytes".into())
+        }
+        None => Ok(()),
     }
 }
 

@@ -1,9 +1,6 @@
 //! Serving cards: who may see which, and the headers that let clients cache them.
 
-use std::time::Duration;
-
 use bytes::Bytes;
-use futures_util::{StreamExt, stream};
 use http::header::{CACHE_CONTROL, ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED, VARY};
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use httpdate::HttpDate;
@@ -15,9 +12,6 @@ use crate::model::{Principal, Refusal};
 use crate::policy;
 use crate::upstream::Target;
 
-const FETCHES_AT_ONCE: usize = 256;
-/// How long the list waits for cards. An agent that is slower is listed without its card.
-const LIST_WAIT: Duration = Duration::from_secs(2);
 const DECIDING_HEADERS: HeaderValue = HeaderValue::from_static("Authorization, X-API-Key, Origin");
 
 pub(super) async fn one(
@@ -54,17 +48,12 @@ pub(super) async fn all(broker: &Broker, caller: &Caller) -> Response<Body> {
     let is_visible = |target: &&Target| policy::may_read_card(&directory.config, caller.claim(), &target.config);
     let mut visible: Vec<_> = directory.targets().filter(is_visible).collect();
     visible.sort_by_key(|target| &target.config.name);
-    let deadline = tokio::time::Instant::now() + LIST_WAIT;
-    let fetches: Vec<_> = visible
-        .iter()
-        .map(|target| tokio::time::timeout_at(deadline, broker.served_card(&directory, target)))
-        .collect();
-    let cards: Vec<_> = stream::iter(fetches).buffered(FETCHES_AT_ONCE).collect().await;
+    let cards = broker.served_cards(&directory, &visible).await;
 
     let mut json = Vec::from(r#"{"agents":["#);
     for (index, (target, card)) in visible.iter().zip(cards).enumerate() {
         let (name, separator) = (&target.config.name, if index == 0 { "" } else { "," });
-        let (url, card) = (serde_json::Value::from(broker.url_of(name)), card.ok().and_then(Result::ok));
+        let url = serde_json::Value::from(broker.url_of(name));
         json.extend_from_slice(format!(r#"{separator}{{"name":"{name}","url":{url},"card":"#).as_bytes());
         json.extend_from_slice(card.as_ref().map_or(b"null", |card| &card.json));
         json.push(b'}');

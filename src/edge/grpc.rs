@@ -1,6 +1,5 @@
 //! The gRPC binding, toward callers.
 
-use std::future::poll_fn;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -16,7 +15,7 @@ use tonic::codec::CompressionEncoding;
 
 use super::Body;
 use super::request::{Received, receive, stated_version};
-use crate::broker::{Broker, Feed, News, Reply};
+use crate::broker::{Broker, Reply};
 use crate::model::{Principal, Reason};
 use crate::protocol::grpc::{Frames, Shape, encode_error, shapes};
 use crate::protocol::{Code, Encode, Error, Operation, Request, Version, check_depth};
@@ -74,10 +73,15 @@ async fn answer(
     let (passed, budget) = (call.passed.clone(), broker.budget.clone());
     let messages = match broker.handle(call, request).await? {
         Reply::Answer(answer) => stream::iter([Ok(answer.to_json(Version::V1_0))]).boxed(),
-        Reply::Stream { mut feed, history_length } => {
-            // The agent has answered by then, so its extensions are known.
-            let first = poll_fn(|cx| feed.poll_news(cx)).await;
-            events(first, feed, history_length)
+        Reply::Stream { feed, history_length } => {
+            // The agent has answered once there is an event, so its extensions are known.
+            let (first, rest) = feed.into_stream().boxed().into_future().await;
+            let events = stream::iter(first).chain(rest).map_ok(move |event| {
+                let mut json = Vec::with_capacity(event.size());
+                event.encode_for(history_length, false, Version::V1_0, &mut json);
+                json
+            });
+            events.boxed()
         }
     };
     let messages =
@@ -97,26 +101,6 @@ fn addressee(broker: &Broker, tenant: &Value) -> Result<Principal, Error> {
     Ok(agent.ok_or_else(|| {
         Reason::AgentNotFound.because("set the request's tenant to the agent's org/name, as its card gives it")
     })?)
-}
-
-fn events(first: News, feed: Feed, history_length: Option<usize>) -> BoxStream<'static, Result<Vec<u8>, Error>> {
-    let mut feed = first.end.is_none().then_some(feed);
-    let later = stream::poll_fn(move |cx| match &mut feed {
-        Some(open) => open.poll_news(cx).map(|news| {
-            feed.take_if(|_| news.end.is_some());
-            Some(news)
-        }),
-        None => None.into(),
-    });
-    let each = move |News { events, end }| {
-        let events = events.into_iter().map(move |event| {
-            let mut json = Vec::with_capacity(event.size());
-            event.encode_for(history_length, false, Version::V1_0, &mut json);
-            Ok(json)
-        });
-        stream::iter(events.chain(end.and_then(Result::err).map(Err)))
-    };
-    stream::iter([first]).chain(later).flat_map(each).boxed()
 }
 
 fn encode(shape: Shape, json: &[u8]) -> Result<Vec<u8>, Error> {

@@ -11,7 +11,7 @@ use super::replying::{Wire, respond};
 use super::request::{receive, stated_version, wrong_media_type};
 use super::response::{JSON, refusal, whole, with_status};
 use crate::broker::Broker;
-use crate::model::{Principal, Reason};
+use crate::model::{Principal, Reason, Refusal};
 use crate::protocol::jsonrpc::{Envelope, decode_call};
 use crate::protocol::{Code, Error, Version};
 
@@ -19,12 +19,7 @@ pub(super) async fn serve(broker: Arc<Broker>, agent: Principal, head: Parts, bo
     let responding = {
         let (call, json) = match receive(&broker, Some(&agent), &head, body).await {
             Ok(received) => received.into_call(&broker, agent, &head.headers),
-            Err(refused) => {
-                let keeps_status = keeps_status(refused.reason);
-                let mut response = refusal(refused);
-                *response.status_mut() = if keeps_status { response.status() } else { StatusCode::OK };
-                return response;
-            }
+            Err(refusal) => return refused(refusal),
         };
         let (envelope, request) =
             decode_call(&json, stated_version(&head), broker.directory.load().config.limits.max_json_depth);
@@ -37,8 +32,16 @@ pub(super) async fn serve(broker: Arc<Broker>, agent: Principal, head: Parts, bo
     responding.await
 }
 
+/// For a request whose body was not read.
+pub(super) fn refused(refused: Refusal) -> Response<Body> {
+    let keeps_status = keeps_status(refused.reason);
+    let mut response = refusal(refused);
+    *response.status_mut() = if keeps_status { response.status() } else { StatusCode::OK };
+    response
+}
+
 /// The Python SDK hides the body of any status but 200, so only those that proxies and clients act on are kept.
-fn keeps_status(reason: Reason) -> bool {
+pub(super) fn keeps_status(reason: Reason) -> bool {
     matches!(reason, Reason::Unauthenticated | Reason::TooLarge | Reason::Overloaded)
 }
 

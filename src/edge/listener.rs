@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -120,14 +120,16 @@ impl<H: Handler> Shared<H> {
         Ok((Box::new(tcp), &start == b"PRI "))
     }
 
-    async fn http1(&self, io: Box<dyn Io>, header_timeout: Duration) {
+    // Not `async`, in which the compiler cannot show an upgradeable connection to be `Send`.
+    fn http1(&self, io: Box<dyn Io>, header_timeout: Duration) -> impl Future<Output = ()> + Send {
         let service = service_fn(|request| self.handler.clone().handle(request).map(Ok::<_, Infallible>));
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(header_timeout)
             .max_header_size(self.directory.load().config.limits.max_headers.0)
-            .serve_connection(TokioIo::new(io), service);
-        close_when(pin!(connection), self.stop.cancelled(), http1::Connection::graceful_shutdown).await;
+            .serve_connection(TokioIo::new(io), service)
+            .with_upgrades();
+        close_when(Box::pin(connection), self.stop.cancelled(), http1::UpgradeableConnection::graceful_shutdown)
     }
 
     async fn http2(&self, io: Box<dyn Io>, header_timeout: Duration) {
@@ -144,7 +146,7 @@ impl<H: Handler> Shared<H> {
             .serve_connection(TokioIo::new(io), service);
         // HTTP/2 has no timeout for headers. A connection that brings no request is closed, and one that brings
         // no more is asked to close once its streams end.
-        let mut connection = pin!(connection);
+        let mut connection = Box::pin(connection);
         let first_use = self.stop.run_until_cancelled(timeout(header_timeout, connection.as_mut())).await;
         if matches!(first_use, Some(Ok(_))) || !was_used.load(Ordering::Relaxed) {
             return;
@@ -158,7 +160,7 @@ impl<H: Handler> Shared<H> {
     }
 }
 
-async fn close_when<C: Future>(mut connection: Pin<&mut C>, signal: impl Future, close: impl FnOnce(Pin<&mut C>)) {
+async fn close_when<C: Future>(mut connection: Pin<Box<C>>, signal: impl Future, close: impl FnOnce(Pin<&mut C>)) {
     tokio::select! {
         biased;
         _ = connection.as_mut() => return,

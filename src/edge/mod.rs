@@ -5,11 +5,14 @@ mod cors;
 mod grpc;
 mod jsonrpc;
 mod listener;
+mod mcp;
 mod replying;
 mod request;
 mod response;
 mod rest;
 mod router;
+mod rpc;
+mod session;
 mod tls;
 
 pub use listener::{Handler, Listener};

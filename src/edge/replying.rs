@@ -7,16 +7,16 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, StreamExt, stream};
 use http::header::CACHE_CONTROL;
-use http::{HeaderValue, Response};
-use http_body_util::{BodyExt, Either, Full};
+use http::{HeaderValue, Response, StatusCode};
+use http_body_util::{BodyExt, Either, Full, StreamBody};
 use hyper::body::Frame;
 use tokio::time::{Instant, Sleep, sleep, timeout};
 
-use super::Body;
-use super::response::with_type;
+use super::response::{JSON, with_type};
+use super::{Body, plain};
 use crate::broker::{Broker, Call, Feed, News, Reply};
 use crate::model::Budget;
 use crate::protocol::{Encode, Error, ProtocolError, Request, Version, sse};
@@ -92,13 +92,40 @@ async fn begin<W: Wire>(mut replying: Replying<W>) -> Response<Body> {
             Remainder { replying, first: Some(first), silence: Box::pin(sleep(HEARTBEAT)) }.boxed_unsync(),
         ),
     };
-    let is_open = matches!(body, Either::Right(_));
-    let mut response = with_type(media_type, body);
-    if is_open {
-        response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
-        // Tells nginx not to hold back the events and the heartbeats.
-        response.headers_mut().insert("x-accel-buffering", HeaderValue::from_static("no"));
+    if matches!(body, Either::Right(_)) { open_response(media_type, body) } else { with_type(media_type, body) }
+}
+
+/// For an answer that a library makes whole. If it is slow, the response begins without it, as events or as JSON.
+pub(super) async fn keep_alive(
+    answer: impl Future<Output = Option<Response<Bytes>>> + Send + 'static,
+    as_events: bool,
+) -> Response<Body> {
+    let mut answer = Box::pin(answer);
+    match timeout(HEARTBEAT, &mut answer).await {
+        Ok(Some(response)) => return response.map(|content| Either::Left(Full::new(content))),
+        Ok(None) => return plain(StatusCode::BAD_REQUEST, "The request could not be read.\n"),
+        Err(_) => {}
     }
+    let heartbeat = move || Bytes::from_static(if as_events { sse::COMMENT } else { b" " });
+    let rest = stream::unfold(Some(answer), move |answer| async move {
+        let mut answer = answer?;
+        let Ok(response) = timeout(HEARTBEAT, &mut answer).await else { return Some((heartbeat(), Some(answer))) };
+        let (json, mut event) = (response?.into_body(), Vec::new());
+        if !as_events {
+            return Some((json, None));
+        }
+        sse::encode(&mut event, |out| out.extend_from_slice(&json));
+        Some((event.into(), None))
+    });
+    let body = StreamBody::new(stream::iter([heartbeat()]).chain(rest).map(|chunk| Ok(Frame::data(chunk))));
+    open_response(if as_events { sse::MEDIA_TYPE } else { JSON }, Either::Right(body.boxed_unsync()))
+}
+
+fn open_response(media_type: &'static str, body: Body) -> Response<Body> {
+    let mut response = with_type(media_type, body);
+    response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    // Tells nginx not to hold back the events and the heartbeats.
+    response.headers_mut().insert("x-accel-buffering", HeaderValue::from_static("no"));
     response
 }
 

@@ -14,8 +14,8 @@ use crate::broker::{Broker, Call, Caller};
 use crate::config::Limits;
 use crate::model::{Lease, Principal, Reason, Refusal};
 use crate::protocol::{Code, ProtocolError};
+use crate::upstream::A2A_VERSION;
 use crate::upstream::http::Gathering;
-use crate::upstream::{A2A_VERSION, LEGATE_DEPTH, Passed, TRACEPARENT, TraceId};
 use crate::vault::hide_run_tokens;
 
 pub(super) const API_KEY: HeaderName = HeaderName::from_static("x-api-key");
@@ -48,7 +48,7 @@ pub(super) fn wrong_media_type(headers: &HeaderMap) -> Option<ProtocolError> {
 
 /// A request whose caller is known, and whose body has been read.
 pub(super) struct Received {
-    caller: Caller,
+    pub caller: Caller,
     lease: Lease,
     pub content: Bytes,
 }
@@ -78,21 +78,9 @@ pub(super) async fn receive(
 impl Received {
     /// Also returns the content, which must be JSON by now.
     pub fn into_call(self, broker: &Broker, agent: Principal, headers: &HeaderMap) -> (Call, Bytes) {
-        let (Self { caller, lease, content }, directory) = (self, broker.directory.load());
-        let stated_depth = headers.get_all(LEGATE_DEPTH).iter().filter_map(|value| depth(value.as_bytes())).max();
-        let trace = headers.get(TRACEPARENT).and_then(|value| TraceId::from_traceparent(value.as_bytes()));
-        let passed =
-            directory.target(&agent).and_then(|target| Passed::from_request(headers, &target.config.forward_headers));
         // An agent that repeats its token in a message would hand it to the next agent, and to the store.
-        (Call { caller, agent, stated_depth, trace, passed, lease }, hide_run_tokens(content, None))
+        (broker.call_with_headers(self.caller, agent, headers, self.lease), hide_run_tokens(self.content, None))
     }
-}
-
-fn depth(digits: &[u8]) -> Option<u32> {
-    let digits = str::from_utf8(digits)
-        .ok()
-        .filter(|text| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit()))?;
-    Some(digits.parse().unwrap_or(u32::MAX))
 }
 
 async fn read(body: &mut Incoming, limits: &Limits, lease: &mut Lease) -> Result<Bytes, Refusal> {

@@ -51,6 +51,10 @@ pub(super) async fn serve(
     respond(wire, broker, call, request).await
 }
 
+pub(super) fn error(error: &Error) -> Response<Body> {
+    Rest { media_type: JSON, streams: false }.error(error)
+}
+
 impl Rest {
     fn error(&self, error: &Error) -> Response<Body> {
         self.error_with(error.http_status(), error)

@@ -8,22 +8,30 @@ use http::{HeaderValue, Method, Request, Response, StatusCode};
 use hyper::body::Incoming;
 use percent_encoding::percent_decode_str;
 
+use super::mcp::Mcp;
 use super::response::{JSON, refusal, whole};
+use super::rpc::Rpc;
 use super::{Body, Handler, cards, cors, grpc, jsonrpc, plain, request, rest};
+use crate::broker::delegation::LINK_PATH;
 use crate::broker::{Broker, JWKS_PATH};
 use crate::model::{Principal, Reason, Refusal};
-use crate::protocol::{self, Operation};
+use crate::policy::needs_key;
+use crate::protocol::{self, Encode, Operation, Version};
 
 const NOTHING_HERE: &str = "Nothing is here. Agents are at /agents/ORG/NAME/, and GET /agents lists them.\n";
 
 pub struct Edge {
     broker: Arc<Broker>,
+    rpc: Rpc,
+    mcp: Mcp,
 }
 
 enum Route {
     JsonRpc(Principal),
     Rest(Principal, protocol::rest::Route),
     Grpc(Option<Operation>),
+    Rpc,
+    Mcp,
     Page(Page),
 }
 
@@ -31,6 +39,7 @@ enum Route {
 enum Page {
     Card(Principal),
     DefaultCard,
+    Artifact,
     Agents,
     SigningKeys,
     WebhookKey,
@@ -40,7 +49,7 @@ enum Page {
 
 impl Edge {
     pub fn new(broker: Arc<Broker>) -> Arc<Self> {
-        Arc::new(Self { broker })
+        Arc::new(Self { broker, rpc: Rpc::new(), mcp: Mcp::new() })
     }
 
     async fn serve(&self, head: Parts, body: Incoming) -> Response<Body> {
@@ -50,6 +59,8 @@ impl Edge {
             Route::JsonRpc(agent) => jsonrpc::serve(broker, agent, head, body).await,
             Route::Rest(agent, route) => Box::pin(rest::serve(broker, agent, route, head, body)).await,
             Route::Grpc(method) => Box::pin(grpc::serve(broker, method, head, body)).await,
+            Route::Rpc => Box::pin(self.rpc.serve(broker, head, body)).await,
+            Route::Mcp => Box::pin(self.mcp.clone().serve(broker, head, body)).await,
             Route::Page(page) => Box::pin(async move { self.page(page, &head).await.unwrap_or_else(refusal) }).await,
         }
     }
@@ -65,13 +76,21 @@ impl Edge {
     }
 
     async fn page(&self, page: Page, head: &Parts) -> Result<Response<Body>, Refusal> {
-        let (broker, caller) = (&*self.broker, || request::caller(&self.broker, &head.headers));
+        let (broker, caller) = (&self.broker, || request::caller(&self.broker, &head.headers));
         match page {
             Page::Card(agent) => cards::one(broker, &caller()?, &agent, &head.headers).await,
             Page::DefaultCard => match broker.directory.load_full().config.server.default_agent.as_ref() {
                 Some(agent) => cards::one(broker, &caller()?, agent, &head.headers).await,
                 None => Ok(plain(StatusCode::NOT_FOUND, NOTHING_HERE)),
             },
+            Page::Artifact => {
+                let caller = Some(caller()?).filter(|caller| !caller.name().is_anonymous()).ok_or_else(needs_key)?;
+                let found = broker.follow_link(&caller, head.uri.path()).await;
+                Ok(found.map_or_else(
+                    |error| rest::error(&error),
+                    |artifact| whole(JSON, broker.budget.counted(artifact.to_json(Version::V1_0))),
+                ))
+            }
             Page::Agents => Ok(cards::all(broker, &caller()?).await),
             Page::SigningKeys => {
                 let mut response = whole(JSON, broker.cards.keys.jwks().to_string());
@@ -114,6 +133,9 @@ fn route(method: &Method, path: &str) -> Route {
     let Some(below) = path.strip_prefix("/agents/") else {
         return match path {
             "/agents" => reads(Page::Agents),
+            "/rpc" => Route::Rpc,
+            "/mcp" => Route::Mcp,
+            _ if path.starts_with(LINK_PATH) => reads(Page::Artifact),
             "/webhook-key" => reads(Page::WebhookKey),
             JWKS_PATH => reads(Page::SigningKeys),
             _ if is_card(path.trim_start_matches('/')) => reads(Page::DefaultCard),

@@ -14,6 +14,7 @@ pub(crate) use budget::{Budget, Lease};
 pub use id::Id;
 pub(crate) use id::IdSource;
 pub use money::Money;
+pub(crate) use principal::is_word;
 pub use principal::{NameError, Owner, Pattern, Principal};
 pub use refusal::{Reason, Refusal};
 pub use run::{RunOutcome, RunRecord};

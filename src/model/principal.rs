@@ -7,6 +7,7 @@ use compact_str::{CompactString, format_compact};
 use serde::{Deserialize, Serialize};
 
 const ANONYMOUS: &str = "anonymous";
+const PLAN: &str = "(plan)";
 const LONGEST_WORD: usize = 64;
 
 /// An app, a person, an agent or a peer: `org/name`, held in lower case.
@@ -27,6 +28,15 @@ impl Principal {
     /// The caller that shows no credential. It belongs to no organization.
     pub const fn anonymous() -> Self {
         Self(CompactString::const_new(ANONYMOUS))
+    }
+
+    /// Stands for the agent in a plan's task and run, which the gateway serves itself.
+    pub const fn plan() -> Self {
+        Self(CompactString::const_new(PLAN))
+    }
+
+    pub fn is_plan(&self) -> bool {
+        self.0 == PLAN
     }
 
     pub fn is_anonymous(&self) -> bool {
@@ -54,6 +64,7 @@ impl FromStr for Principal {
         match text.split_once('/') {
             Some((org, name)) if is_word(org) && is_word(name) => Ok(Self(folded(text))),
             None if text.eq_ignore_ascii_case(ANONYMOUS) => Ok(Self::anonymous()),
+            None if text == PLAN => Ok(Self::plan()),
             _ => Err(NameError::new(text, "a name of the form org/name")),
         }
     }
@@ -147,7 +158,7 @@ impl NameError {
     }
 }
 
-fn is_word(text: &str) -> bool {
+pub(crate) fn is_word(text: &str) -> bool {
     text.len() <= LONGEST_WORD
         && text.starts_with(|first: char| first.is_ascii_alphanumeric())
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'_' | b'-' | b'@' | b'+'))

@@ -8,7 +8,7 @@ use super::{Id, Money, Owner, Principal, Reason, Timestamp};
 /// One message handed to an agent, or refused. It holds no content.
 #[derive(Clone, Debug, PartialEq)]
 pub struct RunRecord {
-    /// The serial of the run's id, which also tells when it began.
+    /// The serial of the run's id, which also tells when it began. A task's first run has the task's.
     pub serial: i64,
     pub owner: Owner,
     pub agent: Principal,
@@ -16,6 +16,10 @@ pub struct RunRecord {
     pub parent: Option<i64>,
     pub chain: Option<i64>,
     pub depth: u32,
+    /// Its id in its plan, if it is a step of one.
+    pub step: Option<compact_str::CompactString>,
+    /// Whether it is kept from its requester.
+    pub hidden: bool,
     pub task: Option<Id>,
     /// `None` while the run is open.
     pub end: Option<(RunOutcome, Timestamp)>,
@@ -52,6 +56,11 @@ const NAMES: [(RunOutcome, &str); 8] = [
 ];
 
 impl RunOutcome {
+    /// Whether the work beneath a run that ended so is to be canceled.
+    pub fn calls_off(self) -> bool {
+        matches!(self, Self::Canceled | Self::Refused(Reason::DeadlineExceeded))
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Refused(reason) => reason.name(),

@@ -69,10 +69,12 @@ pub fn authorize(config: &Config, claim: &Claim, target: &AgentConfig) -> Result
     refusal.map_or(Ok(()), Err)
 }
 
+pub fn may_call(config: &Config, claim: &Claim, target: &AgentConfig) -> bool {
+    verdicts(config, claim, target).iter().all(|verdict| verdict.refusal().is_none())
+}
+
 pub fn may_read_card(config: &Config, claim: &Claim, target: &AgentConfig) -> bool {
-    target.public
-        || !claim.owner.caller.is_anonymous()
-            && verdicts(config, claim, target).iter().all(|verdict| verdict.refusal().is_none())
+    target.public || !claim.owner.caller.is_anonymous() && may_call(config, claim, target)
 }
 
 /// What a refused caller is told. To a stranger, a private agent and a missing one are the same.
@@ -82,6 +84,20 @@ pub fn as_told_to_caller(caller: &Principal, name: &Principal, refused: Option<(
         Some((target, refusal)) if target.public || target.name.org() == caller.org() => refusal,
         _ => Reason::AgentNotFound
             .because(format!("there is no agent {name} that {caller} may call; GET /agents lists those")),
+    }
+}
+
+/// The rule that refuses with this reason, if one does.
+pub fn rule_of(reason: Reason) -> Option<u8> {
+    match reason {
+        Reason::OutboundDenied => Some(1),
+        Reason::InboundDenied => Some(2),
+        Reason::OrgBoundary => Some(3),
+        Reason::RequesterDenied => Some(4),
+        Reason::ToolDenied | Reason::HopLimit | Reason::AlreadyInChain | Reason::ChainBudget | Reason::LinkRequired => {
+            Some(5)
+        }
+        _ => None,
     }
 }
 

@@ -1,13 +1,15 @@
 //! Where a call stands in its chain, and whether the chain has room for it.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use super::Claim;
 use crate::config::{AgentConfig, Config};
-use crate::model::{Principal, Reason, Refusal, Timestamp};
+use crate::model::{Owner, Principal, Reason, Refusal, Timestamp};
 
 /// A run without this tool may not delegate, by any entrance.
-const DELEGATION_TOOL: &str = "delegate_to_agent";
+pub const DELEGATION_TOOL: &str = "delegate_to_agent";
 const HOW_TO_LINK: &str = "send the Legate-Run header's token as the bearer credential in place of the agent's key";
 
 /// What a run hands down to the calls made under it.
@@ -20,12 +22,25 @@ pub struct Position {
     pub deadline: Option<Timestamp>,
     /// `None` allows every tool.
     pub tools: Option<Vec<String>>,
+    /// Whether the run is kept from its requester.
+    pub hidden: bool,
+    /// A plan is no hop: its steps stand where it does.
+    pub is_plan: bool,
+}
+
+/// What a caller adds to the terms of its own call. It can only take away.
+#[derive(Clone, Default)]
+pub struct Narrowing {
+    pub timeout: Option<Duration>,
+    pub tools: Option<Vec<String>>,
+    pub private: bool,
 }
 
 /// A message that is about to become a run.
 pub struct Ask<'a> {
     pub claim: &'a Claim,
-    pub target: &'a AgentConfig,
+    /// `None` for a plan.
+    pub target: Option<&'a AgentConfig>,
     /// For a linked call: the position of the run whose token it bears, and the runs that its chain has had.
     pub parent: Option<(&'a Position, u32)>,
     /// For an agent's or a peer's unlinked call: [`unlinked_depth`].
@@ -33,6 +48,19 @@ pub struct Ask<'a> {
     /// The caller's `Legate-Depth`.
     pub stated_depth: Option<u32>,
     pub blocks: bool,
+    pub narrowing: Option<&'a Narrowing>,
+}
+
+impl Position {
+    pub fn allows(&self, tool: &str) -> bool {
+        self.tools.as_ref().is_none_or(|tools| tools.iter().any(|allowed| allowed == tool))
+    }
+
+    fn narrow_tools(&mut self, allowed: Option<&Vec<String>>) {
+        if let Some(allowed) = allowed {
+            self.tools.get_or_insert_with(|| allowed.clone()).retain(|tool| allowed.contains(tool));
+        }
+    }
 }
 
 /// The depth of an unlinked call. `open_runs` counts the runs open at the caller by their depth, and
@@ -49,7 +77,7 @@ pub fn unlinked_depth(open_runs: &[usize], open_calls: usize) -> u32 {
 }
 
 pub fn place(config: &Config, ask: &Ask<'_>, now: Timestamp) -> Result<Position, Refusal> {
-    let (caller, target, limits) = (&ask.claim.owner.caller, &ask.target.name, &config.limits);
+    let (caller, limits) = (&ask.claim.owner.caller, &config.limits);
     let calling_agent = config.agents.get(caller);
     let mut position = match (ask.parent, calling_agent) {
         (Some((parent, runs)), _) => beneath(config, ask, parent, runs, now)?,
@@ -59,45 +87,58 @@ pub fn place(config: &Config, ask: &Ask<'_>, now: Timestamp) -> Result<Position,
         (None, Some(_)) => {
             Position { depth: ask.inferred_depth, ancestors: vec![caller.clone()], ..Position::default() }
         }
-        (None, None) => return Ok(Position::default()),
+        (None, None) => Position::default(),
     };
+    position.is_plan = ask.target.is_none();
 
-    position.depth = position.depth.max(ask.stated_depth.unwrap_or(0));
+    position.depth = position.depth.max(ask.stated_depth.filter(|_| calling_agent.is_some()).unwrap_or(0));
     if position.depth > limits.max_hops {
         let advice = match ask.parent {
             Some(_) => "shorten the chain, or raise limits.max_hops".into(),
             None => format!("the depth was inferred, so if this is no loop, {HOW_TO_LINK}"),
         };
-        let (depth, most) = (position.depth, limits.max_hops);
+        let (target, depth, most) =
+            (ask.target.map_or("the plan's agents", |target| target.name.as_str()), position.depth, limits.max_hops);
         return Err(Reason::HopLimit
             .because(format!("calling {target} would be hop {depth}, and the limit is {most}; {advice}")));
     }
 
-    let edge = calling_agent.and_then(|agent| agent.delegates.get(target));
-    if let Some(allowed) = edge.and_then(|edge| edge.tools.as_ref()) {
-        position.tools.get_or_insert_with(|| allowed.clone()).retain(|tool| allowed.contains(tool));
-    }
-    let own_deadline = now + edge.and_then(|edge| edge.timeout).unwrap_or(limits.delegation_timeout).0;
-    position.deadline = ask.blocks.then(|| position.deadline.map_or(own_deadline, |left| left.min(own_deadline)));
+    let edge = calling_agent.zip(ask.target).and_then(|(agent, target)| agent.delegates.get(&target.name));
+    position.narrow_tools(edge.and_then(|edge| edge.tools.as_ref()));
+    position.narrow_tools(ask.narrowing.and_then(|own| own.tools.as_ref()));
+    position.hidden |= ask.narrowing.is_some_and(|own| own.private) && ask.parent.is_some();
+    let is_hop = position.depth > 0 && !position.is_plan;
+    let hop_deadline = is_hop.then(|| now + edge.and_then(|edge| edge.timeout).unwrap_or(limits.delegation_timeout).0);
+    let while_blocking = [position.deadline, hop_deadline].into_iter().flatten().filter(|_| ask.blocks);
+    position.deadline = while_blocking.chain(ask.narrowing.and_then(|own| Some(now + own.timeout?))).min();
     Ok(position)
 }
 
 fn beneath(config: &Config, ask: &Ask<'_>, parent: &Position, runs: u32, now: Timestamp) -> Result<Position, Refusal> {
-    let (caller, target) = (&ask.claim.owner.caller, &ask.target.name);
-    let mut position = Position { depth: parent.depth + 1, ..parent.clone() };
-    position.ancestors.push(caller.clone());
-    if parent.tools.as_ref().is_some_and(|tools| !tools.iter().any(|tool| tool == DELEGATION_TOOL)) {
-        let advice =
-            format!("this run may not delegate; add \"{DELEGATION_TOOL}\" to the tools of the edges above {caller}");
+    let (Owner { caller, requester }, mut position) = (&ask.claim.owner, parent.clone());
+    if !parent.is_plan {
+        position.depth += 1;
+        position.ancestors.push(caller.clone());
+        // Whom another organization's agent asks is that organization's affair.
+        position.hidden |= caller.org() != requester.org();
+    }
+    if !parent.allows(DELEGATION_TOOL) {
+        let advice = format!(
+            "this run may not delegate; add \"{DELEGATION_TOOL}\" to the tools of the edges and calls above {caller}"
+        );
         return Err(Reason::ToolDenied.because(advice));
     }
-    if !ask.target.allow_revisit && position.ancestors.contains(target) {
-        let advice = format!("{target} is already in this chain; set allow_revisit = true on it if that is meant");
+    if let Some(target) = ask.target.filter(|target| !target.allow_revisit && position.ancestors.contains(&target.name))
+    {
+        let advice =
+            format!("{} is already in this chain; set allow_revisit = true on it if that is meant", target.name);
         return Err(Reason::AlreadyInChain.because(advice));
     }
     if runs >= config.limits.max_runs_per_chain {
-        let advice = format!("this chain has had its {runs} runs; delegate less, or raise limits.max_runs_per_chain");
-        return Err(Reason::ChainBudget.because(advice));
+        let most = config.limits.max_runs_per_chain;
+        return Err(Reason::ChainBudget.because(format!(
+            "this chain would have more than {most} runs; delegate less, or raise limits.max_runs_per_chain"
+        )));
     }
     if parent.deadline.is_some_and(|deadline| deadline <= now) {
         return Err(Reason::DeadlineExceeded.because("the run that makes this call has no time left"));

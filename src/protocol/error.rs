@@ -138,7 +138,7 @@ impl Error {
         self.mapping().http
     }
 
-    pub(super) fn code(&self) -> i64 {
+    pub(crate) fn code(&self) -> i64 {
         match self {
             Self::Refused(_) => REFUSAL_CODE,
             Self::Protocol(error) => error.code,
@@ -163,7 +163,7 @@ impl Error {
 
     /// Writes the list of `google.rpc` details, which always has an `ErrorInfo`. An agent's own details stand as they
     /// are if they are of that form, and otherwise inside a `google.protobuf.Value`.
-    pub(super) fn encode_details(&self, out: &mut Vec<u8>) {
+    pub(crate) fn encode_details(&self, out: &mut Vec<u8>) {
         let data = if let Self::Protocol(error) = self { error.data.as_deref() } else { None };
         let typed = data.and_then(|data| serde_json::from_str::<Vec<Detail>>(data.get()).ok()).unwrap_or_default();
         if typed.iter().any(|detail| detail.info().is_some()) {

@@ -51,6 +51,52 @@ impl Parts {
         Self { json, flaw: None }
     }
 
+    /// One part with this JSON as its data.
+    pub fn data(data: &RawValue) -> Self {
+        let mut parts = Self::default();
+        parts.push(WirePart { data: Present(Some(data)), ..WirePart::default() });
+        parts
+    }
+
+    /// One file, whose content is given in base64.
+    pub fn file(name: Option<&str>, media_type: Option<&str>, base64: &str) -> Self {
+        let mut json = Vec::with_capacity(base64.len() + 128);
+        json::object(&mut json, |part| {
+            part.put("raw", base64);
+            part.put_some("filename", name);
+            part.put_some("mediaType", media_type);
+        });
+        Self { json, flaw: None }
+    }
+
+    /// The data of the first part that has any.
+    pub fn to_data<T: serde::de::DeserializeOwned>(&self) -> Option<T> {
+        let mut found = None;
+        self.for_each(|part| found = found.take().or_else(|| serde_json::from_str(part.data.0?.get()).ok()));
+        found
+    }
+
+    /// Its files and data.
+    pub fn without_text(&self) -> Self {
+        let mut rest = Self::default();
+        self.for_each(|part| {
+            if part.text.is_none() {
+                rest.push(part);
+            }
+        });
+        rest
+    }
+
+    /// The size of each file that it holds as bytes.
+    pub fn file_sizes(&self) -> Vec<usize> {
+        let mut sizes = Vec::new();
+        let is_digit = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/-_".contains(byte);
+        if memchr::memmem::find(&self.json, b"\"raw\":").is_some() {
+            self.for_each(|part| sizes.extend(part.raw.map(|raw| raw.get().bytes().filter(is_digit).count() * 3 / 4)));
+        }
+        sizes
+    }
+
     pub fn is_empty(&self) -> bool {
         self.json.is_empty()
     }
@@ -88,7 +134,7 @@ impl Parts {
         if self.is_empty() { Some("at least one part is required") } else { self.flaw }
     }
 
-    pub(super) fn size(&self) -> usize {
+    pub fn size(&self) -> usize {
         self.json.len()
     }
 

@@ -177,7 +177,7 @@ impl Artifact {
         Self { artifact_id: artifact_id.into(), parts: parts.into(), ..Self::default() }
     }
 
-    pub(super) fn size(&self) -> usize {
+    pub fn size(&self) -> usize {
         size_of::<Self>() + self.artifact_id.len() + self.parts.size() + self.metadata.size() + self.extra.size()
     }
 }

@@ -12,7 +12,6 @@ pub use records::*;
 pub use sqlite::SqliteStore;
 
 use crate::model::{Id, Owner, Principal, Reason, Refusal, RunRecord, Timestamp};
-use crate::protocol::Text;
 
 /// How long a message is known again by its digest.
 pub const REPLAY_WINDOW: Duration = Duration::from_hours(24);
@@ -59,8 +58,8 @@ pub trait Store: Send + Sync {
     /// Most recently updated first.
     async fn tasks(&self, query: TaskQuery) -> Result<TaskList>;
 
-    /// The conversation's id at its agent, if a retained task is in it. Empty if the agent gave it none.
-    async fn conversation(&self, owner: &Owner, agent: &Principal, context: &str) -> Result<Option<Text>>;
+    /// `None` if no retained task is in it.
+    async fn conversation(&self, owner: &Owner, agent: &Principal, context: &str) -> Result<Option<Conversation>>;
 
     /// The task and the run of the message with this digest, if it came within the [`REPLAY_WINDOW`].
     async fn replay(&self, digest: Digest, now: Timestamp) -> Result<Option<(Id, i64)>>;
@@ -76,6 +75,9 @@ pub trait Store: Send + Sync {
 
     /// Newest first.
     async fn runs(&self, query: RunQuery) -> Result<Vec<RunRecord>>;
+
+    /// Every run and refusal in the chains that this task has had a run in, the oldest first.
+    async fn chains_of(&self, task: Id) -> Result<Vec<RunRecord>>;
 
     async fn usage(&self) -> Result<Vec<Usage>>;
 

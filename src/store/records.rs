@@ -164,6 +164,15 @@ pub struct OpenRunRecord {
     pub digest: Option<Digest>,
     pub resume: String,
     pub runs_in_chain: u32,
+    pub parents_outcome: Option<RunOutcome>,
+}
+
+/// What the latest task of a conversation says of it.
+pub struct Conversation {
+    /// Its id at the agent, if the agent gave it one.
+    pub at_agent: Option<Text>,
+    /// That task, if it waits for its caller.
+    pub asking: Option<Id>,
 }
 
 #[derive(Default)]

@@ -103,6 +103,11 @@ impl Progress {
 }
 
 impl Exchange {
+    /// For work that the gateway does itself.
+    pub fn own(events: BoxStream<'static, Result<Event, Fault>>) -> Self {
+        Self { events, progress: Arc::new(Progress { sent: true.into(), streams: true.into() }) }
+    }
+
     pub async fn first(mut self) -> Result<Event, Fault> {
         self.events.next().await.unwrap_or_else(|| Err(Fault::empty()))
     }

@@ -36,8 +36,10 @@ impl Keys {
         principal: Principal,
         life: Option<Duration>,
     ) -> Result<(KeyRecord, SecretString), VaultError> {
-        if principal.is_anonymous() {
-            return Err(VaultError::Invalid("anonymous is the caller that has no key; name one as org/name".into()));
+        if principal.org().is_empty() {
+            return Err(VaultError::Invalid(format!(
+                "{principal} is the caller that has no key; name one as org/name"
+            )));
         }
         let (key, created) = (Token::generate(TokenKind::Key), Timestamp::now());
         let hash = key.hash();

@@ -6,19 +6,6 @@ use futures_util::future::join_all;
 
 use crate::support::*;
 
-/// An agent `acme/NAME` that any of Acme may call, and that may call any of Acme.
-fn member(name: &str, agent: &Server, more: &str) -> String {
-    format!("{}outbound = [\"acme/*\"]\n{more}\n", entry(name, &agent.url))
-}
-
-/// Opens a run that stays open, and returns a caller that bears its token.
-async fn open_run(caller: &Caller, agent: &Agent) -> Caller {
-    let task = caller.begin("hold").await;
-    let sent =
-        agent.messages().into_iter().find(|request| request.message()["messageId"] == task["history"][0]["messageId"]);
-    caller.with_key(sent.unwrap().header("legate-run").unwrap())
-}
-
 /// An unmodified agent: it hands a message that is not `stop` on with its own key, under the same `messageId`.
 async fn forwarder(next: Arc<OnceLock<Caller>>) -> Agent {
     Agent::scripted(Traits::STREAMING, move |turn| {

@@ -1,6 +1,7 @@
 //! Tests of the real binary, over real sockets, against scripted agents.
 #![allow(clippy::unwrap_used)]
 
+mod audience;
 mod bad_input;
 mod bindings;
 mod browsers;
@@ -9,6 +10,7 @@ mod chains;
 mod commands;
 mod configuration;
 mod crashes;
+mod delegation;
 mod disk;
 mod doctor;
 mod embedding;
@@ -17,7 +19,9 @@ mod following;
 mod headers;
 mod keys;
 mod limits;
+mod mcp;
 mod ownership;
+mod plans;
 mod policy;
 mod push;
 mod replies;

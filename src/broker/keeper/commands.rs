@@ -34,6 +34,10 @@ pub(in crate::broker) enum Command {
     Observe(Option<Event>, Responder<Arc<Task>>),
     /// The agent cannot be asked to cancel, because it has given no id for the task or does not know it.
     Cancel(Responder<Arc<Task>>),
+    /// The task for whose sake this one had `run` was canceled.
+    CallOff {
+        run: i64,
+    },
     Expire(Responder<()>),
     Erase(Responder<()>),
     PutPushConfig(Box<PushConfig>, Responder<PushConfig>),
@@ -58,7 +62,7 @@ impl Command {
             Self::Expire(responder) | Self::Erase(responder) | Self::DeletePushConfig(_, responder) => {
                 _ = responder.send(Err(error))
             }
-            Self::Wake | Self::Stop => {}
+            Self::CallOff { .. } | Self::Wake | Self::Stop => {}
         }
     }
 }
@@ -88,6 +92,8 @@ impl Keeper {
                 self.audience.dismiss(&stopping().into());
                 return ControlFlow::Break(());
             }
+            // Nobody waits for it, and its result is saved when the store is back.
+            (command @ Command::CallOff { .. }, Err(_)) => self.carry_out(command).await,
             (command, Err(error)) => command.refuse(error),
             (command, Ok(())) if self.unsaved.is_deleted() => command.refuse(task_not_found()),
             (command, Ok(())) => self.carry_out(command).await,
@@ -106,7 +112,11 @@ impl Keeper {
             Command::Join { run, caller, push_config, watcher, .. } => {
                 self.join(run, &caller, push_config, watcher).await
             }
-            Command::Subscribe(watcher) => self.watch(watcher, true),
+            // The run that it was meant to follow has just ended.
+            Command::Subscribe(watcher) if self.run.is_none() && self.record.phase != Phase::Task => {
+                watcher.answer(Ok(self.result()))
+            }
+            Command::Subscribe(watcher) => self.watch(watcher, self.record.phase == Phase::Task),
             Command::Continue(start) => match takes_messages(&self.record.task) {
                 Ok(()) => self.start_run(*start),
                 Err(error) => start.watcher.answer(Err(error)),
@@ -122,6 +132,9 @@ impl Keeper {
                 self.abandon(TaskState::Canceled, "Canceled by the caller.".into());
                 _ = responder.send(self.save().await.map(|()| self.record.task.clone()));
             }
+            // It has since been given a reply for the sake of another.
+            Command::CallOff { run } if self.run.as_ref().is_some_and(|open| open.serial() > run) => {}
+            Command::CallOff { .. } => self.cancel_if_open("Canceled with the task that delegated it.".into()),
             Command::Expire(responder) => {
                 let limit = self.broker.directory.load().config.limits.max_task_age;
                 self.cancel_if_open(format!(

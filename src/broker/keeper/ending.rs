@@ -96,6 +96,10 @@ impl Keeper {
     pub(super) fn end_with_reply(&mut self) {
         let Some(run) = &mut self.run else { return };
         let (Some((mut reply, _)), before) = (run.reply.take(), run.before.take()) else { return };
+        let wants_task = run.wants_task;
+        if wants_task {
+            self.announce();
+        }
         if self.record.phase == Phase::Unanswered {
             self.record.phase = Phase::Reply;
         }
@@ -111,7 +115,11 @@ impl Keeper {
                 }
             }
         }
-        self.audience.end_run(Ok(Event::Message(reply)));
+        self.audience.end_run(Ok(if wants_task {
+            Event::Task(self.record.task.clone())
+        } else {
+            Event::Message(reply)
+        }));
     }
 
     fn go_back_to(&mut self, mut before: Task) {

@@ -90,6 +90,11 @@ impl Keeper {
         if self.run.is_none() && !self.may_change() {
             return;
         }
+        if let Some(run) = self.run.as_ref().filter(|_| self.record.agent.is_plan()) {
+            self.link =
+                Link::open(self.broker.carry_out_plan(run.open().clone(), &self.record.task, true), Purpose::Send);
+            return;
+        }
         if self.record.agent_task.is_none() {
             return self.end_unknown("The gateway restarted before the agent answered");
         }

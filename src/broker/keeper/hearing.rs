@@ -140,6 +140,7 @@ impl Keeper {
         let settlement = if state == TaskState::Rejected { Settlement::Waived } else { Settlement::Served };
         self.close_run(super::ending::outcome_of(state), settlement);
         self.audience.end_run(Ok(Event::Task(self.record.task.clone())));
+        self.unsaved.cancels_beneath |= state == TaskState::Canceled;
         self.unsaved.hurry();
         // An agent that waits for a credential may get it from elsewhere, and go on without a message.
         if state != TaskState::AuthRequired {

@@ -32,6 +32,7 @@ use self::audience::Audience;
 use self::following::{Link, Pursuit};
 use self::saving::Unsaved;
 use super::Broker;
+use super::chain::Chain;
 use super::push::Webhook;
 use super::registry::Inbox;
 use super::tasks::task_not_found;
@@ -58,6 +59,8 @@ pub(super) struct Keeper {
     pursuit: Pursuit,
     /// The headers of its latest message, which go with every call about it.
     passed: Option<Arc<Passed>>,
+    /// The chain of a run that was called off.
+    last_chain: Option<Arc<Chain>>,
     audience: Audience,
     webhooks: Vec<Webhook>,
     unsaved: Unsaved,
@@ -104,6 +107,7 @@ impl Keeper {
             link: Link::Idle,
             pursuit: Pursuit::new(),
             passed: None,
+            last_chain: None,
             audience: Audience::default(),
             unsaved: Unsaved::new(first),
             webhooks,

@@ -1,7 +1,7 @@
 //! The run that is open in a task: how it starts, what it waits for, and how it is closed.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -11,6 +11,7 @@ use super::following::{Link, Purpose, Pursuit};
 use super::question::Answered;
 use super::{Keeper, Until, Watcher};
 use crate::broker::Broker;
+use crate::broker::chain::Chain;
 use crate::broker::claims::Claim;
 use crate::broker::open_runs::{OpenRun, Permit, Standing};
 use crate::model::{Lease, Refusal, RunOutcome, RunRecord, Timestamp};
@@ -36,9 +37,12 @@ pub(in crate::broker) struct Start {
     pub request: Box<SendRequest>,
     pub context: Box<RunContext>,
     pub passed: Option<Arc<Passed>>,
-    pub endpoint: Arc<dyn Endpoint>,
+    /// `None` for a plan.
+    pub endpoint: Option<Arc<dyn Endpoint>>,
     /// The tasks that it refers to: the gateway's id, and the agent's.
     pub references: Vec<(Text, Text)>,
+    /// Whether a direct reply, too, is to be kept as a task.
+    pub wants_task: bool,
     pub watcher: Watcher,
     pub lease: Lease,
 }
@@ -66,6 +70,7 @@ pub(in crate::broker) struct Run {
     /// A direct reply, and how long to wait for more of it.
     pub(super) reply: Option<(Message, Instant)>,
     pub(super) references: Vec<(Text, Text)>,
+    pub(super) wants_task: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -119,21 +124,20 @@ impl Run {
             passed: None,
             reply: None,
             references: Vec::new(),
+            wants_task: false,
         }
     }
 
     /// A run that an earlier gateway admitted. Its token works again.
-    pub(in crate::broker) fn reopen(
-        broker: &Broker,
-        stored: OpenRunRecord,
-        runs_in_chain: Arc<AtomicU32>,
-    ) -> Option<Self> {
+    pub(in crate::broker) fn reopen(broker: &Broker, stored: OpenRunRecord, chain: Arc<Chain>) -> Option<Self> {
         let Resume { standing, sent, answered, passed } = serde_json::from_str(&stored.resume).ok()?;
-        let run = OpenRun::new(&stored.record, stored.record.task?, standing, runs_in_chain);
+        let run = OpenRun::new(&stored.record, stored.record.task?, standing, chain);
         run.is_saved.store(true, Ordering::Relaxed);
         let passed =
             passed.and_then(|sealed| Passed::from_lines(&broker.cipher.open(PASSED, &hex::decode(sealed).ok()?)?));
-        let permit = broker.open_runs.lock().open(run, &broker.open_runs);
+        let turn = run.standing.turn_of.and_then(|of| run.chain.turn_of(of).try_acquire_owned().ok());
+        let mut permit = broker.open_runs.lock().open(run, &broker.open_runs);
+        permit.turn = turn;
         let claim = stored.digest.and_then(|digest| broker.claims.try_claim(digest).ok());
         Some(Self {
             stored_as_sent: sent,
@@ -146,6 +150,10 @@ impl Run {
 
     pub(super) fn serial(&self) -> i64 {
         self.record.serial
+    }
+
+    pub(super) fn open(&self) -> &Arc<OpenRun> {
+        &self.permit.run
     }
 
     pub(super) fn is_sent(&self) -> bool {
@@ -209,8 +217,20 @@ impl Run {
 
 impl Keeper {
     pub(super) fn start_run(&mut self, start: Start) {
-        let Start { permit, parent, record, claim, mut request, context, passed, endpoint, references, watcher, lease } =
-            start;
+        let Start {
+            permit,
+            parent,
+            record,
+            claim,
+            mut request,
+            context,
+            passed,
+            endpoint,
+            references,
+            wants_task,
+            watcher,
+            lease,
+        } = start;
         if let Some(config) = request.push_config.take()
             && let Err(error) = self.put_push_config(config)
         {
@@ -234,16 +254,21 @@ impl Keeper {
         drop(lease);
         if run.before.is_some() {
             self.set_status(Status::new(TaskState::Working, None));
-            // A first message that a crash makes arrive twice leaves a spare task at the agent. A reply would
-            // change this one twice, so its run is committed before it is sent.
+        }
+        // A first message that a crash makes arrive twice leaves a spare task at the agent. A reply would change
+        // this one twice, and a plan must not repeat a step, so their runs are committed before they are sent.
+        if run.before.is_some() || run.record.step.is_some() {
             self.unsaved.hurry();
         }
 
         request.message.task_id = self.record.agent_task.clone();
         request.message.context_id = self.record.agent_context.clone();
         request.message.reference_task_ids = references.iter().map(|(_, at_agent)| at_agent.clone()).collect();
-        let exchange = endpoint.call(Call::Send { request, run: Some(context) }, passed);
-        (run.progress, run.references) = (Some(exchange.progress.clone()), references);
+        let exchange = match endpoint {
+            Some(endpoint) => endpoint.call(Call::Send { request, run: Some(context) }, passed),
+            None => self.broker.carry_out_plan(run.open().clone(), &self.record.task, false),
+        };
+        (run.progress, run.references, run.wants_task) = (Some(exchange.progress.clone()), references, wants_task);
         (self.link, self.pursuit) = (Link::open(exchange, Purpose::Send), Pursuit::new());
         self.run = Some(run);
         self.audience.add(watcher);
@@ -281,7 +306,8 @@ impl Keeper {
     /// Ends the run's token and its place in the counts at once, and its record with the next commit.
     pub(super) fn close_run(&mut self, outcome: RunOutcome, settlement: Settlement) {
         let Some(run) = self.run.take() else { return };
-        let charged = settlement == Settlement::Served && run.is_sent();
+        let charged = settlement == Settlement::Served && run.is_sent() && !self.record.agent.is_plan();
+        self.last_chain = Some(run.open().chain.clone()).filter(|_| outcome.calls_off());
         let Run { record, claim, first, .. } = *run;
         let task = record.task.filter(|_| self.record.phase != Phase::Unanswered);
         let record = RunRecord { end: Some((outcome, Timestamp::now())), charged, task, ..record };

@@ -26,6 +26,8 @@ pub(super) struct Unsaved {
     pub claims: Vec<Claim>,
     /// The run that its own refers to, which must not reach the disk later.
     pub parent: Option<Arc<OpenRun>>,
+    /// The task was canceled, and once that is on disk the work beneath it is to be.
+    pub cancels_beneath: bool,
     /// When to commit. `None` if there is nothing to.
     pub due: Option<Instant>,
     /// Someone is about to be told something that must be on disk first.
@@ -49,6 +51,7 @@ impl Unsaved {
             others: Vec::new(),
             claims: Vec::new(),
             parent: None,
+            cancels_beneath: false,
             due: None,
             is_urgent: false,
             has_failed: false,
@@ -132,11 +135,16 @@ impl Keeper {
         changes.extend(self.task_change());
         changes.extend(self.run.as_mut().and_then(|run| run.change(&self.broker.cipher)));
         changes.extend(self.unsaved.others.iter().cloned());
+        let chains: Vec<_> = changes.iter().filter_map(chain_of).collect();
         if self.broker.store.commit(changes).await.is_err() {
             return Err(self.on_failed_commit());
         }
 
+        chains.into_iter().for_each(|chain| self.broker.chain_news.announce(chain));
         let unsaved = &mut self.unsaved;
+        if std::mem::take(&mut unsaved.cancels_beneath) {
+            tokio::spawn(self.broker.clone().cancel_beneath(id, self.last_chain.take()));
+        }
         for change in std::mem::take(&mut unsaved.others) {
             match change {
                 Change::AddDelivery(delivery) => self.broker.outbox.wake(&delivery.lane),
@@ -189,4 +197,8 @@ impl Keeper {
         self.audience.dismiss(&error);
         error
     }
+}
+
+fn chain_of(change: &Change) -> Option<i64> {
+    if let Change::PutRun { record, .. } = change { record.chain } else { None }
 }

@@ -7,7 +7,7 @@ use crate::protocol::{Encode, Version};
 use crate::store::{Change, Delivery, Digest, First, Result, TaskRecord};
 
 const PUT_TASK: &str = "INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
-const PUT_RUN: &str = "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+const PUT_RUN: &str = "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
 
 pub(super) fn apply<'a>(db: &Connection, mut changes: impl Iterator<Item = &'a Change>) -> Result<()> {
     let mut batch =
@@ -113,6 +113,8 @@ impl Batch<'_> {
             run.end.map(|(_, ended)| ended),
             run.price,
             run.charged,
+            run.step.as_deref(),
+            run.hidden,
             digest.map(Digest::to_be_bytes),
             resume,
         ])?;

@@ -7,9 +7,11 @@ use crate::model::{Id, Principal, RunRecord, Timestamp};
 use crate::store::{Result, RunQuery, Usage};
 
 pub(super) const RUN_COLUMNS: &str =
-    "id, owner, agent, parent, chain, depth, task, task_nonce, outcome, ended, price, charged";
+    "id, owner, agent, parent, chain, depth, task, task_nonce, outcome, ended, price, charged, step, hidden";
 /// The organization of a run's caller.
 const PAYER: &str = "substr(owner, 1, instr(owner || '/', '/') - 1)";
+/// Nothing bounds how often an agent can be refused.
+const MOST_REFUSALS: usize = 1000;
 const FOLD_BATCH: i64 = 2000;
 
 pub(super) fn run_from(row: &Row<'_>) -> rusqlite::Result<RunRecord> {
@@ -24,6 +26,8 @@ pub(super) fn run_from(row: &Row<'_>) -> rusqlite::Result<RunRecord> {
         end: Option::zip(row.get(8)?, row.get(9)?),
         price: row.get(10)?,
         charged: row.get(11)?,
+        step: row.get::<_, Option<String>>(12)?.map(Into::into),
+        hidden: row.get(13)?,
     })
 }
 
@@ -38,6 +42,20 @@ pub(super) fn runs(db: &Connection, query: &RunQuery) -> Result<Vec<RunRecord>> 
     let limit = conditions.bind(row_limit(query.limit));
     let sql = format!("SELECT {RUN_COLUMNS} FROM runs WHERE {} ORDER BY id DESC LIMIT {limit}", conditions.sql);
     all(db, &sql, conditions.params(), run_from)
+}
+
+pub(super) fn chains_of(db: &Connection, task: Id) -> Result<Vec<RunRecord>> {
+    let sql = format!(
+        "WITH roots AS (
+             SELECT coalesce(chain, id) FROM runs WHERE id = ?1 AND task_nonce = ?2
+             UNION SELECT coalesce(chain, id) FROM runs WHERE task = ?1 AND task != id AND task_nonce = ?2
+         )
+         SELECT {RUN_COLUMNS} FROM runs WHERE id IN roots
+         UNION ALL SELECT {RUN_COLUMNS} FROM runs WHERE chain IN roots AND task IS NOT NULL
+         UNION ALL SELECT * FROM (SELECT {RUN_COLUMNS} FROM runs WHERE chain IN roots AND task IS NULL LIMIT {MOST_REFUSALS})
+         ORDER BY id"
+    );
+    all(db, &sql, [task.serial(), task.nonce()], run_from)
 }
 
 pub(super) fn usage(db: &Connection) -> Result<Vec<Usage>> {

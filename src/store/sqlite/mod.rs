@@ -96,8 +96,8 @@ impl Store for SqliteStore {
         self.read(move |db| tasks::list(db, &query)).await
     }
 
-    async fn conversation(&self, owner: &Owner, agent: &Principal, context: &str) -> Result<Option<Text>> {
-        let (owner, agent, context) = (owner.clone(), agent.clone(), Text::new(context));
+    async fn conversation(&self, owner: &Owner, agent: &Principal, context: &str) -> Result<Option<Conversation>> {
+        let (owner, agent, context) = (owner.clone(), agent.clone(), context.to_owned());
         self.read(move |db| tasks::conversation(db, &owner, &agent, &context)).await
     }
 
@@ -123,6 +123,10 @@ impl Store for SqliteStore {
 
     async fn runs(&self, query: RunQuery) -> Result<Vec<RunRecord>> {
         self.read(move |db| ledger::runs(db, &query)).await
+    }
+
+    async fn chains_of(&self, task: Id) -> Result<Vec<RunRecord>> {
+        self.read(move |db| ledger::chains_of(db, task)).await
     }
 
     async fn usage(&self) -> Result<Vec<Usage>> {

@@ -44,11 +44,15 @@ CREATE TABLE runs (
     ended      INTEGER,
     price      INTEGER NOT NULL,
     charged    INTEGER NOT NULL,
+    step       TEXT,
+    hidden     INTEGER NOT NULL,
     digest     BLOB,
     resume     TEXT
 ) STRICT;
 
 CREATE INDEX runs_open ON runs (id) WHERE outcome IS NULL;
+-- A task's first run has the task's id, so only replies need an index.
+CREATE INDEX runs_by_task ON runs (task) WHERE task != id;
 CREATE INDEX runs_by_chain ON runs (chain) WHERE chain IS NOT NULL;
 
 -- What is left of runs past the audit retention.

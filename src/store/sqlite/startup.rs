@@ -11,7 +11,8 @@ pub(super) fn read(db: &Connection) -> Result<Startup> {
         SELECT max(id) AS id FROM tasks UNION SELECT max(id) FROM runs UNION SELECT max(id) FROM deliveries)";
     let open_runs = format!(
         "SELECT {RUN_COLUMNS}, digest, resume,
-             (SELECT 1 + count(*) FROM runs AS other WHERE other.chain = coalesce(runs.chain, runs.id) AND other.task IS NOT NULL)
+             (SELECT 1 + count(*) FROM runs AS other WHERE other.chain = coalesce(runs.chain, runs.id) AND other.task IS NOT NULL),
+             (SELECT outcome FROM runs AS above WHERE above.id = runs.parent)
          FROM runs INDEXED BY runs_open WHERE outcome IS NULL ORDER BY id"
     );
     let active_tasks = "SELECT id, nonce FROM tasks INDEXED BY tasks_open WHERE body IS NULL AND state != 6";
@@ -30,8 +31,14 @@ pub(super) fn read(db: &Connection) -> Result<Startup> {
             Ok(SecretRecord { name: row.get(0)?, sealed: row.get(1)?, updated: row.get(2)? })
         })?,
         open_runs: all(db, &open_runs, [], |row| {
-            let digest = row.get::<_, Option<_>>(12)?.map(Digest::from_be_bytes);
-            Ok(OpenRunRecord { record: run_from(row)?, digest, resume: row.get(13)?, runs_in_chain: row.get(14)? })
+            let digest = row.get::<_, Option<_>>("digest")?.map(Digest::from_be_bytes);
+            Ok(OpenRunRecord {
+                record: run_from(row)?,
+                digest,
+                resume: row.get("resume")?,
+                runs_in_chain: row.get(16)?,
+                parents_outcome: row.get(17)?,
+            })
         })?,
         active_tasks: all(db, active_tasks, [], |row| id_at(row, 0))?,
         pending_lanes: all(db, "SELECT DISTINCT lane FROM deliveries WHERE (due IS NULL) = 0", [], |row| {

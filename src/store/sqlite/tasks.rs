@@ -6,8 +6,8 @@ use rusqlite::{Connection, OptionalExtension, Row, params};
 
 use super::columns::{Conditions, all, id_at, row_limit};
 use crate::model::{Id, Owner, Principal, Timestamp};
-use crate::protocol::{Event, Task, Text};
-use crate::store::{Cursor, Cutoffs, Result, StoreError, TaskList, TaskQuery, TaskRecord};
+use crate::protocol::{Event, Task, TaskState, Text};
+use crate::store::{Conversation, Cursor, Cutoffs, Result, StoreError, TaskList, TaskQuery, TaskRecord};
 
 /// A page ends early once its tasks take this much.
 const PAGE_BYTES: usize = 16 << 20;
@@ -99,12 +99,21 @@ pub(super) fn list(db: &Connection, query: &TaskQuery) -> Result<TaskList> {
     Ok(list)
 }
 
-pub(super) fn conversation(db: &Connection, owner: &Owner, agent: &Principal, context: &str) -> Result<Option<Text>> {
+pub(super) fn conversation(
+    db: &Connection,
+    owner: &Owner,
+    agent: &Principal,
+    context: &str,
+) -> Result<Option<Conversation>> {
     let mut statement = db.prepare_cached(
-        "SELECT coalesce(agent_context, '') FROM tasks INDEXED BY tasks_by_context
+        "SELECT id, nonce, state, agent_context FROM tasks INDEXED BY tasks_by_context
          WHERE context = ? AND owner = ? AND agent = ? AND phase != 0 ORDER BY id DESC LIMIT 1",
     )?;
-    Ok(statement.query_row(params![context, owner, agent], |row| row.get::<_, String>(0)).optional()?.map(Text::from))
+    let read = |row: &Row<'_>| {
+        let asking = row.get::<_, TaskState>(2)?.is_interrupted().then_some(id_at(row, 0)?);
+        Ok(Conversation { at_agent: row.get::<_, Option<String>>(3)?.map(Text::from), asking })
+    };
+    Ok(statement.query_row(params![context, owner, agent], read).optional()?)
 }
 
 pub(super) fn open(db: &Connection, created_before: Timestamp, limit: usize) -> Result<Vec<Id>> {

@@ -4,6 +4,7 @@ mod agent;
 mod caller;
 mod gateway;
 mod grpc;
+mod operations;
 mod server;
 mod tls;
 
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 pub use agent::{Agent, Traits};
 pub use caller::{Caller, Events, answer_text, message, reason, state};
 pub use gateway::Legate;
+pub use operations::Team;
 pub use serde_json::{Value, json};
 pub use server::{Received, Reply, Server, card, free_port};
 pub use tls::Authority;
@@ -42,6 +44,23 @@ pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
 /// The entry of an agent `acme/NAME` that all of Acme may call, at a price.
 pub fn entry(name: &str, url: &str) -> String {
     format!("[agents.\"acme/{name}\"]\nurl = \"{url}\"\ninbound = [\"acme/*\"]\nprice = \"0.25\"\n")
+}
+
+/// An agent `acme/NAME` that any of Acme may call, and that may call any of Acme.
+pub fn member(name: &str, agent: &Server, more: &str) -> String {
+    format!("{}outbound = [\"acme/*\"]\n{more}\n", entry(name, &agent.url))
+}
+
+/// Opens a run that stays open, and returns its task and a caller that bears its token.
+pub async fn open_task(caller: &Caller, agent: &Agent) -> (Value, Caller) {
+    let task = caller.begin("hold").await;
+    let is_its = |request: &Received| request.message()["messageId"] == task["history"][0]["messageId"];
+    let within = caller.with_key(agent.messages().into_iter().find(is_its).unwrap().header("legate-run").unwrap());
+    (task, within)
+}
+
+pub async fn open_run(caller: &Caller, agent: &Agent) -> Caller {
+    open_task(caller, agent).await.1
 }
 
 /// A gateway with one agent, `acme/a`, and the caller `acme/app`. `more` goes on after the agent's entry.

@@ -1,0 +1,162 @@
+//! The broker's own operations. Each is written once here, and offered under its name on `/rpc` and `/mcp`.
+
+mod audience;
+mod delegate;
+mod files;
+mod outcome;
+mod plan;
+mod planner;
+mod watching;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use http::HeaderMap;
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use serde::de::{DeserializeOwned, Error as _};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+pub use audience::TaskName;
+pub(super) use files::check_files;
+pub use outcome::LINK_PATH;
+pub(super) use watching::ChainNews;
+pub use watching::ChainWatch;
+
+use super::{Broker, Call, Caller};
+use crate::config::Span;
+use crate::model::{Lease, Principal, Reason};
+use crate::policy::DELEGATION_TOOL;
+use crate::protocol::{Code, Error};
+
+/// One use of an operation.
+pub struct Invocation {
+    pub broker: Arc<Broker>,
+    pub caller: Caller,
+    /// Those of the request, from which a call takes what an A2A call would.
+    pub headers: Arc<HeaderMap>,
+    /// How many bytes of content the result may hold. The rest comes as links.
+    pub room: usize,
+    pub lease: Lease,
+}
+
+/// An operation's result, in JSON.
+pub type Invoked = BoxFuture<'static, Result<Box<RawValue>, Error>>;
+
+pub struct Operation {
+    pub name: &'static str,
+    /// For a model that chooses among tools.
+    pub description: &'static str,
+    pub is_read_only: bool,
+    /// A run whose tools are restricted may use it if they have this one. `None` if any run may.
+    needs: Option<&'static str>,
+    pub schema: fn() -> serde_json::Value,
+    run: fn(Invocation, &str) -> Invoked,
+}
+
+/// An operation's parameters, and what is done with them.
+trait Method: DeserializeOwned + JsonSchema + Send + 'static {
+    const NAME: &str;
+    const DESCRIPTION: &str;
+    const IS_READ_ONLY: bool = true;
+    const NEEDS: Option<&str> = Some(DELEGATION_TOOL);
+
+    fn run(self, invocation: Invocation) -> impl Future<Output = Result<impl Serialize, Error>> + Send;
+}
+
+pub static OPERATIONS: [Operation; 7] = [
+    Operation::of::<delegate::ListDelegates>(),
+    Operation::of::<delegate::Delegate>(),
+    Operation::of::<plan::Plan>(),
+    Operation::of::<delegate::RunInfo>(),
+    Operation::of::<audience::GetTask>(),
+    Operation::of::<audience::CancelTask>(),
+    Operation::of::<audience::GetChain>(),
+];
+
+impl Operation {
+    const fn of<M: Method>() -> Self {
+        Self {
+            name: M::NAME,
+            description: M::DESCRIPTION,
+            is_read_only: M::IS_READ_ONLY,
+            needs: M::NEEDS,
+            // Many clients of models do not follow references.
+            schema: || {
+                SchemaSettings::default()
+                    .with(|settings| settings.inline_subschemas = true)
+                    .into_generator()
+                    .into_root_schema_for::<M>()
+                    .to_value()
+            },
+            run: |invocation, params| {
+                let method = parse::<M>(params);
+                async move {
+                    serde_json::value::to_raw_value(&method?.run(invocation).await?)
+                        .map_err(|cause| Code::Internal.error(cause.to_string()).into())
+                }
+                .boxed()
+            },
+        }
+    }
+
+    pub fn is_open_to(&self, caller: &Caller) -> bool {
+        caller.position().zip(self.needs).is_none_or(|(position, tool)| position.allows(tool))
+    }
+
+    pub fn invoke(&self, invocation: Invocation, params: &str) -> Invoked {
+        // A delegation goes on to admission, which refuses it as it would an A2A call, and records that.
+        if self.is_open_to(&invocation.caller) || self.name == DELEGATION_TOOL {
+            return (self.run)(invocation, params);
+        }
+        let advice = format!(
+            "this run may not use {}; add \"{}\" to the tools of the edges and calls above it",
+            self.name,
+            self.needs.unwrap_or_default()
+        );
+        std::future::ready(Err(Reason::ToolDenied.because(advice).into())).boxed()
+    }
+}
+
+impl Invocation {
+    fn call_to(&self, agent: Principal) -> Call {
+        self.broker.call_with_headers(self.caller.clone(), agent, &self.headers, self.broker.budget.lease())
+    }
+}
+
+pub fn parse<T: DeserializeOwned>(params: &str) -> Result<T, Error> {
+    if !params.trim_start().starts_with('{') {
+        return Err(invalid("they must be named, in an object"));
+    }
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(params)).map_err(|error| {
+        let text = error.to_string();
+        invalid(
+            text.rsplit_once(" at line ")
+                .map_or(text.as_str(), |(cause, _)| cause)
+                .chars()
+                .take(400)
+                .collect::<String>(),
+        )
+    })
+}
+
+fn invalid(cause: impl std::fmt::Display) -> Error {
+    Code::InvalidParams.error(format!("Invalid params: {cause}")).into()
+}
+
+/// Such as "30s" or "5m". A bare number is seconds.
+#[derive(Clone, Copy, Serialize, JsonSchema)]
+#[schemars(with = "String")]
+struct Timeout(Span);
+
+impl<'de> Deserialize<'de> for Timeout {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let given = serde_json::Value::deserialize(deserializer)?;
+        let text = given.as_str().map_or_else(|| given.to_string(), Into::into);
+        let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        seconds.map_or(text, |seconds| format!("{}ms", seconds.as_millis())).parse().map(Self).map_err(D::Error::custom)
+    }
+}

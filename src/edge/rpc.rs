@@ -1,0 +1,160 @@
+//! `/rpc`: the broker's own operations as JSON-RPC methods, over HTTP and WebSocket.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::CONTENT_TYPE;
+use http::request::Parts;
+use http::{Extensions, HeaderValue, Response};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use jsonrpsee::core::server::{PendingSubscriptionSink, SubscriptionSink};
+use jsonrpsee::server::{
+    BatchRequestConfig, PingConfig, Server, ServerConfig, ServerHandle, StopHandle, stop_channel, ws,
+};
+use jsonrpsee::types::{ErrorObjectOwned, Params};
+use jsonrpsee::{Methods, RpcModule};
+use serde_json::value::RawValue;
+use tower::Service;
+
+use super::Body;
+use super::jsonrpc::{keeps_status, refused};
+use super::replying::keep_alive;
+use super::response::{JSON, with_status};
+use super::session::Session;
+use crate::broker::Broker;
+use crate::broker::delegation::{ChainWatch, OPERATIONS, TaskName, parse};
+use crate::model::Reason;
+use crate::protocol::{Code, Error};
+
+/// How often a quiet subscription makes sure that its credential still holds.
+const RECHECK: Duration = Duration::from_secs(1);
+const MOST_SUBSCRIPTIONS: u32 = 256;
+
+pub(super) struct Rpc {
+    methods: Methods,
+    /// Each WebSocket holds a copy, which is how they are counted.
+    sockets: Arc<()>,
+    /// Dropping it closes the WebSockets.
+    stop: (StopHandle, ServerHandle),
+}
+
+/// The HTTP status of the request's refusal, if it keeps one.
+#[derive(Clone, Default)]
+struct KeptStatus(Arc<OnceLock<u16>>);
+
+impl Rpc {
+    pub fn new() -> Self {
+        let mut module = RpcModule::new(());
+        // Registering fails only for a name that is taken.
+        for operation in &OPERATIONS {
+            let _ = module.register_async_method(operation.name, move |params, _, extensions| async move {
+                let called = async { session(&extensions)?.invoke(operation, named(&params), usize::MAX).await };
+                called.await.map_err(|error| error_object(&error, &extensions))
+            });
+        }
+        let _ = module.register_subscription(
+            "watch_chain",
+            "chain_notice",
+            "unwatch_chain",
+            |params, pending, _, extensions| async move { watch_chain(&params, pending, &extensions).await },
+        );
+        Self { methods: module.into(), sockets: Arc::default(), stop: stop_channel() }
+    }
+
+    pub async fn serve(&self, broker: Arc<Broker>, head: Parts, body: Incoming) -> Response<Body> {
+        let limits = broker.directory.load().config.limits.clone();
+        let (mut request, status) = match Session::open(broker, head, body).await {
+            Ok(request) => (request, KeptStatus::default()),
+            Err(refusal) => return refused(refusal),
+        };
+        if ws::is_upgrade_request(&request) {
+            if Arc::strong_count(&self.sockets) > limits.max_connections {
+                return refused(
+                    Reason::Overloaded.because("the gateway has limits.max_connections WebSockets open; retry shortly"),
+                );
+            }
+            request.extensions_mut().insert(self.sockets.clone());
+        }
+        request.extensions_mut().insert(status.clone());
+        request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(JSON));
+        let config = ServerConfig::builder()
+            .max_request_body_size(limits.max_request.0.try_into().unwrap_or(u32::MAX))
+            .max_response_body_size(u32::MAX)
+            .max_subscriptions_per_connection(MOST_SUBSCRIPTIONS)
+            .set_message_buffer_capacity(16)
+            .set_batch_request_config(BatchRequestConfig::Disabled)
+            .enable_ws_ping(PingConfig::new().max_failures(3));
+        let mut service = Server::builder()
+            .set_config(config.build())
+            .to_service_builder()
+            .build(self.methods.clone(), self.stop.0.clone());
+        let answer = async move {
+            let (head, body) = service.call(request).await.ok()?.into_parts();
+            Some(Response::from_parts(head, body.collect().await.ok()?.to_bytes()))
+        };
+        let response = keep_alive(answer, false).await;
+        status.0.get().into_iter().fold(response, |response, status| with_status(*status, response))
+    }
+}
+
+async fn watch_chain(params: &Params<'_>, pending: PendingSubscriptionSink, extensions: &Extensions) {
+    let begun = async {
+        let (session, TaskName { task_id }) = (session(extensions)?, parse(params.as_str().unwrap_or("{}"))?);
+        Ok((session, session.broker.watch_chain(session.caller()?, &task_id).await?))
+    };
+    let (session, watch) = match begun.await {
+        Ok(begun) => begun,
+        Err(error) => return pending.reject(error_object(&error, extensions)).await,
+    };
+    let Ok(sink) = pending.accept().await else { return };
+    let revoked = async {
+        loop {
+            tokio::time::sleep(RECHECK).await;
+            session.caller()?;
+        }
+    };
+    let ended = tokio::select! {
+        ended = relay(watch, &sink) => ended,
+        revoked = revoked => revoked,
+        () = sink.closed() => Ok(()),
+    };
+    if let Err(error) = ended
+        && let Ok(notice) =
+            serde_json::value::to_raw_value(&serde_json::json!({"error": error_object(&error, extensions)}))
+    {
+        let _ = sink.send(notice).await;
+    }
+}
+
+async fn relay(mut watch: ChainWatch, sink: &SubscriptionSink) -> Result<(), Error> {
+    while let Some(notices) = watch.next().await? {
+        for notice in notices {
+            // A sink that has closed ends the subscription by itself.
+            let _ = sink.send(notice).await;
+        }
+    }
+    Ok(())
+}
+
+fn session(extensions: &Extensions) -> Result<&Session, Error> {
+    extensions.get().ok_or_else(|| Code::Internal.error("The request has lost its session").into())
+}
+
+/// Clients send an empty list, or nothing, for no parameters.
+fn named(params: &Params<'_>) -> Bytes {
+    Bytes::copy_from_slice(params.as_str().filter(|given| !matches!(*given, "[]" | "null")).unwrap_or("{}").as_bytes())
+}
+
+fn error_object(error: &Error, extensions: &Extensions) -> ErrorObjectOwned {
+    if let Some((reason, status)) =
+        error.reason().filter(|reason| keeps_status(*reason)).zip(extensions.get::<KeptStatus>())
+    {
+        let _ = status.0.set(reason.http_status());
+    }
+    let mut details = Vec::new();
+    error.encode_details(&mut details);
+    let code = error.code().try_into().unwrap_or(Code::Internal as i32);
+    ErrorObjectOwned::owned(code, error.to_string(), serde_json::from_slice::<&RawValue>(&details).ok())
+}
