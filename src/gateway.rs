@@ -11,12 +11,12 @@ use tokio_util::task::TaskTracker;
 
 use crate::admin::Admin;
 use crate::broker::Broker;
-use crate::config::{Config, Kind, Location, Server, TokenSource};
-use crate::edge::{Edge, Listener, server_config};
+use crate::config::{Config, Kind, Location, Server, Span, TokenSource};
+use crate::edge::{Edge, Listener, Tls, server_config};
 use crate::model::{NameError, Principal};
-use crate::store::{SqliteStore, Store};
+use crate::store::{Change, SqliteStore, Store};
 use crate::upstream::{Agent, Directory, Supplies};
-use crate::vault::{MasterKeys, Secrets, VaultError};
+use crate::vault::{KeyTerms, MasterKeys, Secrets, SigningKeys, VaultError};
 
 /// In `data_dir` while the gateway runs, so that commands find it even on a port that the system chose.
 pub(crate) const ADMIN_ADDRESS_FILE: &str = "admin-address";
@@ -38,6 +38,7 @@ pub struct Gateway {
     supplies: Supplies,
     /// As it was at start, which is what is in force.
     server: Server,
+    tls: Tls,
     admin_address: SocketAddr,
     stop: DropGuard,
     services: TaskTracker,
@@ -54,7 +55,6 @@ impl GatewayBuilder {
     pub async fn start(self) -> Result<Gateway, GatewayError> {
         let (config, server) = (self.config.clone(), self.config.server);
         let embedded = embedded(&config, self.agents)?;
-        let tls = server.tls.as_ref().map(server_config).transpose().map_err(GatewayError)?;
         let store_failed =
             |cause| GatewayError(format!("cannot open the store in {}: {cause}", server.data_dir.display()));
         let store: Arc<dyn Store> = Arc::new(SqliteStore::open(&server.data_dir).await.map_err(store_failed)?);
@@ -68,27 +68,41 @@ impl GatewayBuilder {
             }
         };
         let secrets = Arc::new(Secrets::open(store.clone(), master, std::mem::take(&mut startup.secrets))?);
-        let supplies = Supplies::new(secrets.clone(), embedded);
+        let (currency, signing_keys) =
+            (config.billing.currency.clone(), Arc::new(SigningKeys::open(secrets.clone()).await?));
+        if let Some(stored) = startup.books.currency.as_ref().filter(|stored| **stored != currency) {
+            return Err(GatewayError(format!("the ledger is in {stored}, so billing.currency cannot be {currency}")));
+        }
+        store.commit(vec![Change::SetCurrency(currency)]).await.map_err(store_failed)?;
+        let supplies = Supplies::new(Some((secrets.clone(), signing_keys.clone())), embedded);
         warn_about(&config, &secrets);
         let directory = Directory::new(config, &supplies, None).map_err(GatewayError)?;
 
-        let scheme = if tls.is_some() { "https" } else { "http" };
-        let (listener, address) = bind("listen", server.listen, tls)?;
-        let (admin_listener, admin_address) = bind("admin_listen", server.admin_listen, None)?;
+        let tls = Tls::new(tls_for(&server, &directory)?.into());
+        let scheme = if server.tls.is_some() { "https" } else { "http" };
+        let (listener, address) = bind("listen", server.listen, tls.clone())?;
+        let (admin_listener, admin_address) = bind("admin_listen", server.admin_listen, Tls::default())?;
         if let Err(cause) =
             std::fs::write(server.data_dir.join(ADMIN_ADDRESS_FILE), dialable(admin_address).to_string())
         {
             tracing::warn!("cannot note the admin address in data_dir: {cause}");
         }
-        let broker =
-            Broker::start(store, startup, &secrets, directory, format!("{scheme}://{}", dialable(address))).await?;
+        let broker = Broker::start(
+            store,
+            startup,
+            &secrets,
+            signing_keys,
+            directory,
+            format!("{scheme}://{}", dialable(address)),
+        )
+        .await?;
         let (edge, admin) = (Edge::new(broker.clone()), Admin::new(broker.clone(), secrets.clone()));
         let (stop, services) = (CancellationToken::new(), TaskTracker::new());
         services.spawn(listener.serve(edge, broker.directory.clone(), stop.clone()));
         services.spawn(admin_listener.serve(admin, broker.directory.clone(), stop.clone()));
         services.spawn(stop.clone().run_until_cancelled_owned(broker.clone().keep_house()));
         services.close();
-        Ok(Gateway { broker, secrets, supplies, server, admin_address, stop: stop.drop_guard(), services })
+        Ok(Gateway { broker, secrets, supplies, server, tls, admin_address, stop: stop.drop_guard(), services })
     }
 }
 
@@ -113,7 +127,14 @@ impl Gateway {
 
     /// Returns the key, which cannot be read again.
     pub async fn create_key(&self, principal: &str, expires_in: Option<Duration>) -> Result<String, GatewayError> {
-        Ok(self.broker.keys.create(principal.parse()?, expires_in).await?.1.expose_secret().into())
+        Ok(self
+            .broker
+            .keys
+            .create(principal.parse()?, KeyTerms { expires: expires_in.map(Span), ..KeyTerms::default() })
+            .await?
+            .1
+            .expose_secret()
+            .into())
     }
 
     pub async fn set_secret(&self, name: &str, value: &str) -> Result<(), GatewayError> {
@@ -122,14 +143,24 @@ impl Gateway {
 
     /// Puts a new configuration in force, whole. On an error the old one stays.
     pub fn reload(&self, config: Config) -> Result<(), GatewayError> {
-        let fixed = |server: &Server| (server.listen, server.admin_listen, server.data_dir.clone(), server.tls.clone());
+        let fixed =
+            |server: &Server| (server.listen, server.admin_listen, server.data_dir.clone(), server.tls.is_some());
         if fixed(&config.server) != fixed(&self.server) {
-            tracing::warn!("listen, admin_listen, data_dir and tls change only at a restart");
+            tracing::warn!("listen, admin_listen, data_dir and whether there is tls change only at a restart");
+        }
+        if config.billing.currency != self.broker.directory.load().config.billing.currency {
+            return Err(GatewayError(
+                "billing.currency changes only at a restart, and only while the ledger has no amount".into(),
+            ));
         }
         warn_about(&config, &self.secrets);
         let directory =
             Directory::new(config, &self.supplies, Some(&self.broker.directory.load())).map_err(GatewayError)?;
+        if let Some(renewed) = tls_for(&directory.config.server, &directory)?.filter(|_| self.server.tls.is_some()) {
+            self.tls.store(Some(renewed));
+        }
         self.broker.directory.store(Arc::new(directory));
+        self.broker.recheck_watchers();
         Ok(())
     }
 
@@ -157,11 +188,16 @@ fn embedded(
     agents.into_iter().map(check).collect()
 }
 
-fn bind(
-    setting: &str,
-    address: SocketAddr,
-    tls: Option<Arc<rustls::ServerConfig>>,
-) -> Result<(Listener, SocketAddr), GatewayError> {
+fn tls_for(server: &Server, directory: &Directory) -> Result<Option<Arc<rustls::ServerConfig>>, GatewayError> {
+    server
+        .tls
+        .as_ref()
+        .map(|files| server_config(files, &directory.trustees.client_roots))
+        .transpose()
+        .map_err(GatewayError)
+}
+
+fn bind(setting: &str, address: SocketAddr, tls: Tls) -> Result<(Listener, SocketAddr), GatewayError> {
     let bound = Listener::bind(address, tls).and_then(|listener| listener.address().map(|address| (listener, address)));
     bound.map_err(|cause| {
         GatewayError(format!("cannot listen on {address}: {cause}; free the port, or change {setting}"))
@@ -181,9 +217,10 @@ fn warn_about(config: &Config, secrets: &Secrets) {
     for agent in config.agents.values() {
         let Location::Remote(remote) = &agent.location else { continue };
         let kind = if agent.kind == Kind::Peer { "peer" } else { "agent" };
-        if let Some(TokenSource::Secret(name)) = &remote.token
-            && secrets.get(name).is_none()
-        {
+        let names = remote
+            .sources()
+            .filter_map(|source| if let TokenSource::Secret(name) = source { Some(name) } else { None });
+        for name in names.filter(|name| secrets.get(name).is_none()) {
             tracing::warn!("{kind} {} cannot be called until you run `legate secret set {name}`", agent.name);
         }
     }

@@ -7,14 +7,13 @@ use jsonrpsee::proc_macros::rpc;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::broker::Erasure;
-use crate::config::Span;
-use crate::model::{Id, Money, Principal, RunOutcome, Timestamp};
+use crate::broker::{Erasure, Reconciliation, SignedStatement, Standing};
+use crate::model::{Id, Money, Period, Principal, RunOutcome, Timestamp};
 use crate::outbox::TroubledDelivery;
 use crate::protocol::{TaskState, Text};
-use crate::store::{KeyRecord, RunQuery, Usage};
+use crate::store::{Entry, KeyRecord, LedgerQuery, RunQuery, Usage, UsageQuery};
 use crate::upstream::Report;
-use crate::vault::SecretInfo;
+use crate::vault::{KeyTerms, SecretInfo};
 
 #[rpc(server, client)]
 pub trait Admin {
@@ -23,7 +22,7 @@ pub trait Admin {
     async fn gateway_url(&self) -> RpcResult<String>;
 
     #[method(name = "key_create", param_kind = map)]
-    async fn key_create(&self, principal: Principal, expires: Option<Span>) -> RpcResult<NewKey>;
+    async fn key_create(&self, principal: Principal, terms: KeyTerms) -> RpcResult<NewKey>;
 
     #[method(name = "key_list")]
     async fn key_list(&self) -> RpcResult<Vec<KeyRecord>>;
@@ -74,8 +73,26 @@ pub trait Admin {
     #[method(name = "trace", param_kind = map)]
     async fn trace(&self, id: Id) -> RpcResult<Vec<AuditEntry>>;
 
-    #[method(name = "usage")]
-    async fn usage(&self) -> RpcResult<Vec<Usage>>;
+    #[method(name = "usage", param_kind = map)]
+    async fn usage(&self, query: UsageQuery) -> RpcResult<Vec<Usage>>;
+
+    #[method(name = "ledger", param_kind = map)]
+    async fn ledger(&self, query: LedgerQuery) -> RpcResult<Vec<Entry>>;
+
+    #[method(name = "credit_add", param_kind = map)]
+    async fn credit_add(&self, org: Text, amount: Money, note: Option<String>) -> RpcResult<Entry>;
+
+    #[method(name = "credit_list")]
+    async fn credit_list(&self) -> RpcResult<Vec<Standing>>;
+
+    #[method(name = "refund", param_kind = map)]
+    async fn refund(&self, charge: i64, amount: Option<Money>, note: Option<String>) -> RpcResult<Entry>;
+
+    #[method(name = "statement", param_kind = map)]
+    async fn statement(&self, payer: Text, payee: Option<Text>, period: Period) -> RpcResult<SignedStatement>;
+
+    #[method(name = "reconcile", param_kind = map)]
+    async fn reconcile(&self, statement: SignedStatement) -> RpcResult<Reconciliation>;
 
     #[method(name = "push_list", param_kind = map)]
     async fn push_list(&self, limit: usize) -> RpcResult<Vec<TroubledDelivery>>;

@@ -12,15 +12,14 @@ use secrecy::ExposeSecret;
 use serde_json::value::RawValue;
 
 use super::api::{AdminServer, AuditEntry, NewKey, TaskFilter, TaskSummary};
-use crate::broker::{Broker, Erasure};
-use crate::config::{Location, Span};
-use crate::model::{Id, Principal, RunOutcome, RunRecord};
+use crate::broker::{Broker, Erasure, Reconciliation, SignedStatement, Standing};
+use crate::model::{Id, Money, Period, Principal, RunOutcome, RunRecord};
 use crate::outbox::TroubledDelivery;
 use crate::policy::rule_of;
-use crate::protocol::{Encode, Version};
-use crate::store::{KeyRecord, RunQuery, TaskQuery, TaskRecord, Usage};
-use crate::upstream::{Report, examine};
-use crate::vault::{SecretInfo, Secrets};
+use crate::protocol::{Encode, Text, Version};
+use crate::store::{Entry, KeyRecord, LedgerQuery, RunQuery, TaskQuery, TaskRecord, Usage, UsageQuery};
+use crate::upstream::{Report, Supplies, examine};
+use crate::vault::{KeyTerms, SecretInfo, Secrets};
 
 pub(super) struct Methods {
     pub broker: Arc<Broker>,
@@ -39,8 +38,8 @@ impl AdminServer for Methods {
         Ok(if local_url.starts_with("https:") { self.broker.public_url() } else { local_url.clone() })
     }
 
-    async fn key_create(&self, principal: Principal, expires: Option<Span>) -> RpcResult<NewKey> {
-        let (record, key) = self.broker.keys.create(principal, expires.map(|span| span.0)).await.map_err(failed)?;
+    async fn key_create(&self, principal: Principal, terms: KeyTerms) -> RpcResult<NewKey> {
+        let (record, key) = self.broker.keys.create(principal, terms).await.map_err(failed)?;
         Ok(NewKey { key: key.expose_secret().into(), record })
     }
 
@@ -49,7 +48,7 @@ impl AdminServer for Methods {
     }
 
     async fn key_revoke(&self, id: String) -> RpcResult<KeyRecord> {
-        self.broker.keys.revoke(&id).await.map_err(failed)
+        self.broker.keys.revoke(&id).await.map_err(failed).inspect(|_| self.broker.recheck_watchers())
     }
 
     async fn secret_set(&self, name: String, value: String) -> RpcResult<()> {
@@ -70,27 +69,27 @@ impl AdminServer for Methods {
     }
 
     async fn signing_key_list(&self) -> RpcResult<Vec<String>> {
-        Ok(self.broker.cards.keys.ids())
+        Ok(self.broker.signing_keys.ids())
     }
 
     async fn signing_key_rotate(&self) -> RpcResult<Vec<String>> {
-        self.broker.cards.keys.rotate().await.map_err(failed)?;
+        self.broker.signing_keys.rotate().await.map_err(failed)?;
         self.signing_key_list().await
     }
 
     async fn signing_key_retire(&self) -> RpcResult<Vec<String>> {
-        self.broker.cards.keys.retire().await.map_err(failed)?;
+        self.broker.signing_keys.retire().await.map_err(failed)?;
         self.signing_key_list().await
     }
 
     async fn doctor(&self, agent: Principal, probe: Option<String>) -> RpcResult<Report> {
         let directory = self.broker.directory.load_full();
-        match directory.target(&agent).map(|target| &target.config.location) {
-            Some(Location::Remote(remote)) => {
-                Ok(examine(remote, &directory.config.limits, Some(&self.secrets), probe.as_deref()).await)
-            }
-            _ => Err(failed(format!("the running gateway dials no agent or peer {agent}"))),
-        }
+        let target = directory
+            .target(&agent)
+            .ok_or_else(|| failed(format!("the running gateway has no agent or peer {agent}")))?;
+        let supplies =
+            Supplies::new(Some((self.secrets.clone(), self.broker.signing_keys.clone())), Default::default());
+        Ok(examine(&directory.config, &target.config, &supplies, probe.as_deref()).await)
     }
 
     async fn task_list(&self, TaskFilter { caller, agent, state, limit }: TaskFilter) -> RpcResult<Vec<TaskSummary>> {
@@ -132,8 +131,32 @@ impl AdminServer for Methods {
         Ok(runs.into_iter().map(AuditEntry::from).collect())
     }
 
-    async fn usage(&self) -> RpcResult<Vec<Usage>> {
-        self.broker.store.usage().await.map_err(failed)
+    async fn usage(&self, query: UsageQuery) -> RpcResult<Vec<Usage>> {
+        self.broker.store.usage(query).await.map_err(failed)
+    }
+
+    async fn ledger(&self, query: LedgerQuery) -> RpcResult<Vec<Entry>> {
+        self.broker.store.ledger(query).await.map_err(failed)
+    }
+
+    async fn credit_add(&self, org: Text, amount: Money, note: Option<String>) -> RpcResult<Entry> {
+        self.broker.add_credit(org, amount, note).await.map_err(failed)
+    }
+
+    async fn credit_list(&self) -> RpcResult<Vec<Standing>> {
+        Ok(self.broker.balances())
+    }
+
+    async fn refund(&self, charge: i64, amount: Option<Money>, note: Option<String>) -> RpcResult<Entry> {
+        self.broker.refund(charge, amount, note).await.map_err(failed)
+    }
+
+    async fn statement(&self, payer: Text, payee: Option<Text>, period: Period) -> RpcResult<SignedStatement> {
+        self.broker.statement(payer, payee, period).await.map_err(failed)
+    }
+
+    async fn reconcile(&self, statement: SignedStatement) -> RpcResult<Reconciliation> {
+        self.broker.reconcile(statement).await.map_err(failed)
     }
 
     async fn push_list(&self, limit: usize) -> RpcResult<Vec<TroubledDelivery>> {

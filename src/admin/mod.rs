@@ -42,7 +42,11 @@ impl Handler for Admin {
                 "The admin API needs the token that is derived from the master key.\n",
             );
         }
-        let config = ServerConfig::builder().http_only().max_response_body_size(u32::MAX).build();
+        let config = ServerConfig::builder()
+            .http_only()
+            .max_request_body_size(u32::MAX)
+            .max_response_body_size(u32::MAX)
+            .build();
         let (stop, _running) = stop_channel();
         let mut service = Server::builder().set_config(config).to_service_builder().build(self.methods.clone(), stop);
         // In a task of its own, so that a command that is interrupted does not leave its work half done.

@@ -26,31 +26,40 @@ pub(super) struct Admitted {
     pub record: RunRecord,
 }
 
+impl Denial {
+    pub fn told_to(self, directory: &Directory, caller: &Caller, agent: &Principal) -> Refusal {
+        match self.0 {
+            Some(refusal) if matches!(refusal.reason, Reason::Unauthenticated | Reason::ToolDenied) => refusal,
+            refusal => policy::as_told_to_caller(
+                caller.name(),
+                agent,
+                directory.target(agent).map(|target| &*target.config).zip(refusal),
+            ),
+        }
+    }
+}
+
 impl Broker {
-    /// Rules 1 to 4, which hold for every operation.
-    pub(super) fn authorize<'a>(&self, directory: &'a Directory, call: &Call) -> Result<&'a Target, Denial> {
-        let target = directory.target(&call.agent).ok_or(Denial(None))?;
-        policy::authorize(&directory.config, &call.caller.claim, &target.config)
-            .map_err(|refusal| Denial(Some(refusal)))?;
+    /// Rules 1 to 4 and the run's tools, which hold for every operation.
+    pub(super) fn authorize<'a>(
+        &self,
+        directory: &'a Directory,
+        caller: &Caller,
+        agent: &Principal,
+    ) -> Result<&'a Target, Denial> {
+        let (config, denied) = (&directory.config, |refusal| Denial(Some(refusal)));
+        caller.check_proof(config).map_err(denied)?;
+        let target = directory.target(agent).ok_or(Denial(None))?;
+        policy::authorize(config, &caller.claim, &target.config).map_err(denied)?;
+        caller.position().map_or(Ok(()), |position| position.check_tool(policy::DELEGATION_TOOL)).map_err(denied)?;
         Ok(target)
     }
 
-    /// Refuses a caller with no credential before its request is read, unless the agent admits such callers.
-    /// Where only the request says which agent it is for, any that does is enough.
-    pub fn screen(&self, caller: &Caller, agent: Option<&Principal>) -> Result<(), Refusal> {
-        let is_open = |directory: &Directory| match agent {
-            Some(agent) => directory.target(agent).is_some_and(|target| target.config.admits_anonymous()),
-            None => directory.targets().any(|target| target.config.admits_anonymous()),
-        };
-        if caller.name().is_anonymous() && !is_open(&self.directory.load()) { Err(policy::needs_key()) } else { Ok(()) }
-    }
-
     /// Records the true reason, and returns the one that the caller may know.
-    pub(super) async fn deny(self: &Arc<Self>, directory: &Directory, call: &Call, Denial(refusal): Denial) -> Refusal {
-        self.record_refusal(directory, call, refusal.as_ref().map_or(Reason::AgentNotFound, |refusal| refusal.reason))
+    pub(super) async fn deny(self: &Arc<Self>, directory: &Directory, call: &Call, denial: Denial) -> Refusal {
+        self.record_refusal(directory, call, denial.0.as_ref().map_or(Reason::AgentNotFound, |refusal| refusal.reason))
             .await;
-        let refused = directory.target(&call.agent).map(|target| &*target.config).zip(refusal);
-        policy::as_told_to_caller(call.caller.name(), &call.agent, refused)
+        denial.told_to(directory, &call.caller, &call.agent)
     }
 
     /// Where a call to `target`, or a plan, would stand.
@@ -62,7 +71,7 @@ impl Broker {
         blocks: bool,
         table: &Table,
     ) -> Result<Position, Refusal> {
-        let Caller { claim, run: parent } = &call.caller;
+        let Caller { claim, run: parent, .. } = &call.caller;
         if parent.as_ref().is_some_and(|parent| parent.is_over.load(Ordering::Relaxed)) {
             return Err(run_is_over());
         }
@@ -70,12 +79,20 @@ impl Broker {
             claim,
             target,
             parent: parent.as_ref().map(|run| (&run.standing.position, run.chain.runs())),
+            vouched: call.caller.signed.as_ref().map(|signed| &signed.vouched),
             inferred_depth: table.unlinked_depth(call.caller.name()),
             stated_depth: call.stated_depth,
             blocks,
             narrowing: call.terms.as_ref().map(|terms| &terms.narrowing),
         };
         policy::place(config, &ask, Timestamp::now())
+    }
+
+    /// For a blocking call that joins another's run, and so is not held to the chain's limits.
+    pub(super) fn deadline_of(&self, config: &Config, target: Option<&AgentConfig>, call: &Call) -> Option<Timestamp> {
+        let placed = self.place(config, target, call, true, &self.open_runs.lock());
+        let as_any_hop = || Some(Timestamp::now() + config.limits.delegation_timeout.0);
+        placed.map_or_else(|_| as_any_hop(), |position| position.deadline)
     }
 
     /// Rule 5, for a call that has been authorized. `run` is the new run's serial, and `task` its task.
@@ -87,7 +104,7 @@ impl Broker {
         (task, run): RunOf,
         blocks: bool,
     ) -> Result<Admitted, Refusal> {
-        let Caller { claim, run: parent } = &call.caller;
+        let Caller { claim, run: parent, .. } = &call.caller;
         if !self.store.is_writable() {
             return Err(Refusal::store_failing());
         }
@@ -95,12 +112,14 @@ impl Broker {
         if self.is_draining.load(Ordering::Relaxed) && parent.is_none() && !claim.began_unlinked {
             return Err(stopping());
         }
-        let token = target.filter(|target| target.kind == Kind::Sibling).map(|_| Token::generate(TokenKind::Run));
+        // A peer is not given the token. Its hash only lets a chain that comes back find this run.
+        let token = target.map(|_| Token::generate(TokenKind::Run));
         let token_hash = token.as_ref().map(Token::hash);
+        let token = token.filter(|_| target.is_some_and(|target| target.kind == Kind::Sibling));
 
         let mut table = self.open_runs.lock();
         let position = self.place(config, target, call, blocks, &table)?;
-        if table.calls_by(call.caller.name()) >= config.limits.max_runs_per_caller {
+        if table.calls_by(call.caller.name(), target.is_none()) >= config.limits.max_runs_per_caller {
             let advice = format!("{} has limits.max_runs_per_caller open; wait for some to end", call.caller.name());
             return Err(Reason::Overloaded.because(advice));
         }
@@ -114,6 +133,12 @@ impl Broker {
         let record =
             RunRecord { task: Some(task), price, hidden: position.hidden, ..run_record(call, run, position.depth) };
         let chain = parent.as_ref().map_or_else(Arc::default, |parent| parent.chain.clone());
+        if let Some(budget) = position.budget.filter(|budget| price > Money::ZERO && chain.cost() + price > *budget) {
+            return Err(Reason::ChainBudget.because(format!(
+                "the call costs {price}, which would take this chain past its chain_budget of {budget}"
+            )));
+        }
+        let reservation = self.accounts.admit(config, call.caller.key(), &record, &chain)?;
         chain.add(&record);
         let standing = Standing {
             position,
@@ -124,15 +149,18 @@ impl Broker {
             began_unlinked: claim.began_unlinked,
             trace: parent.as_ref().map(|run| run.standing.trace).or(call.trace).unwrap_or_else(TraceId::random),
             token: token_hash,
+            key: call.caller.key().filter(|_| target.is_none()).map(|key| key.hash),
             turn_of: turn_of(config, target, &call.caller),
         };
         let run = OpenRun::new(&record, task, standing, chain);
-        Ok(Admitted { permit: table.open(run, &self.open_runs), token, record })
+        let mut permit = table.open(run, &self.open_runs);
+        permit.reservation = reservation;
+        Ok(Admitted { permit, token, record })
     }
 
     /// Anonymous callers leave none, or anyone could fill the disk.
     async fn record_refusal(self: &Arc<Self>, directory: &Directory, call: &Call, reason: Reason) {
-        let Caller { claim, run } = &call.caller;
+        let Caller { claim, run, .. } = &call.caller;
         if claim.owner.caller.is_anonymous() || !self.store.is_writable() {
             return;
         }
@@ -142,6 +170,7 @@ impl Broker {
             None => 0,
         };
         let stated_depth = call.stated_depth.filter(|_| directory.target(call.caller.name()).is_some());
+        let stated_depth = stated_depth.max(call.caller.signed.as_ref().map(|signed| signed.vouched.depth));
         let now = Timestamp::now();
         let record = run_record(call, self.ids.next(now).serial(), depth.max(stated_depth.unwrap_or(0)));
         let record = RunRecord { end: Some((RunOutcome::Refused(reason), now)), ..record };
@@ -181,6 +210,8 @@ fn run_record(call: &Call, serial: i64, depth: u32) -> RunRecord {
         end: None,
         price: Money::ZERO,
         charged: false,
+        key: call.caller.key().filter(|key| key.monthly_budget.is_some()).map(|key| key.id.as_str().into()),
+        reference: call.caller.signed.as_ref().and_then(|signed| signed.claims.call.clone()),
     }
 }
 

@@ -5,20 +5,25 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use http::HeaderMap;
 
+use super::federation::Signed;
+use super::identity::Proof;
 use super::open_runs::OpenRun;
 use super::{Broker, Reply};
-use crate::model::{Lease, Owner, Principal, Reason, Refusal, Timestamp};
+use crate::model::{Lease, Owner, Principal, Reason, Refusal};
 use crate::policy::{Claim, Narrowing, Position};
 use crate::protocol::{Answer, Code, Error, Event, Message, Request, SendRequest, Text};
+use crate::store::KeyRecord;
 use crate::upstream::{Delegator, LEGATE_DEPTH, Passed, TRACEPARENT, TraceId};
-use crate::vault::{Token, TokenKind};
+use crate::vault::Token;
 
 /// Only [`Broker::authenticate`] makes one.
 #[derive(Clone)]
 pub struct Caller {
     pub(super) claim: Claim,
-    /// The run whose token it showed.
+    /// The run whose token it showed, or to which its signed chain leads back.
     pub(super) run: Option<Arc<OpenRun>>,
+    pub(super) proof: Proof,
+    pub(super) signed: Option<Arc<Signed>>,
 }
 
 /// A request's circumstances, whatever entrance it came by.
@@ -44,6 +49,19 @@ pub struct Terms {
 }
 
 impl Caller {
+    pub(super) fn new(claim: Claim, run: Option<Arc<OpenRun>>, proof: Proof) -> Self {
+        Self { claim, run, proof, signed: None }
+    }
+
+    pub(super) fn key(&self) -> Option<&KeyRecord> {
+        if let Proof::Key(key) = &self.proof { Some(&key.record) } else { None }
+    }
+
+    /// All that anonymous callers begin has one requester, so its name does not keep their work apart.
+    pub(super) fn serves_anonymous(&self) -> bool {
+        self.claim.owner.requester.is_anonymous()
+    }
+
     pub(super) fn position(&self) -> Option<&Position> {
         self.run.as_ref().map(|run| &run.standing.position)
     }
@@ -73,19 +91,10 @@ impl Call {
 }
 
 impl Broker {
-    /// No credential makes the caller anonymous. A wrong one is never taken for none.
-    pub fn authenticate(&self, credential: Option<&[u8]>) -> Result<Caller, Refusal> {
-        let by_key = |name| Caller { claim: Claim::direct(&self.directory.load().config, name), run: None };
-        let Some(credential) = credential else { return Ok(by_key(Principal::anonymous())) };
-        match Token::parse(credential) {
-            Some((TokenKind::Run, token)) => {
-                self.open_runs.find(&token).map(|run| run.as_caller()).ok_or_else(run_is_over)
-            }
-            key => key.and_then(|(_, key)| self.keys.holder(&key, Timestamp::now())).map(by_key).ok_or_else(|| {
-                Reason::Unauthenticated
-                    .because("the key is unknown, revoked or expired; `legate key create` makes a new one")
-            }),
-        }
+    pub(super) fn within_run(&self, token: &Token) -> Result<Caller, Refusal> {
+        let run = self.open_runs.find_by_hash(&token.hash()).ok_or_else(run_is_over)?;
+        let owner = Owner { caller: run.agent.clone(), requester: run.owner.requester.clone() };
+        Ok(Caller::new(Claim { owner, began_unlinked: run.standing.began_unlinked }, Some(run), Proof::Own))
     }
 
     pub fn call_with_headers(&self, caller: Caller, agent: Principal, headers: &HeaderMap, lease: Lease) -> Call {
@@ -108,13 +117,6 @@ fn depth(digits: &[u8]) -> Option<u32> {
     Some(digits.parse().unwrap_or(u32::MAX))
 }
 
-impl OpenRun {
-    fn as_caller(self: Arc<Self>) -> Caller {
-        let owner = Owner { caller: self.agent.clone(), requester: self.owner.requester.clone() };
-        Caller { claim: Claim { owner, began_unlinked: self.standing.began_unlinked }, run: Some(self) }
-    }
-}
-
 pub(super) fn run_is_over() -> Refusal {
     Reason::Unauthenticated
         .because("the run token is not that of an open run; use it only until the task ends or asks for input")
@@ -123,7 +125,7 @@ pub(super) fn run_is_over() -> Refusal {
 #[async_trait]
 impl Delegator for Broker {
     async fn delegate(self: Arc<Self>, token: &Token, agent: Principal, message: Message) -> Result<Event, Error> {
-        let caller = self.authenticate(Some(token.expose()))?;
+        let caller = self.within_run(token)?;
         let call = Call::new(caller, agent, self.budget.lease());
         match self.handle(call, Request::Send(Box::new(SendRequest::new(message)))).await? {
             Reply::Answer(Answer::Sent { event, .. }) => Ok(event),

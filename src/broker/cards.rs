@@ -11,18 +11,16 @@ use url::Url;
 
 use super::{Broker, Call};
 use crate::config::{AgentConfig, CardStyle, Kind, Location};
-use crate::model::{Principal, Reason, Refusal};
+use crate::model::{Money, Principal, Reason, Refusal};
 use crate::policy;
 use crate::protocol::{AgentCard, Answer, Code, Error, Presentation, signed_form};
 use crate::upstream::{Directory, Fault, Target};
-use crate::vault::CardKeys;
 
 pub const JWKS_PATH: &str = "/.well-known/jwks.json";
 const FETCHES_AT_ONCE: usize = 256;
 const LIST_WAIT: Duration = Duration::from_secs(2);
 
 pub struct Cards {
-    pub keys: CardKeys,
     /// Where the gateway listens, with no final slash.
     pub local_url: String,
     served: Cache<Principal, Arc<ServedCard>>,
@@ -38,8 +36,8 @@ pub struct ServedCard {
 }
 
 impl Cards {
-    pub(super) fn new(keys: CardKeys, local_url: String) -> Self {
-        Self { keys, local_url, served: Cache::builder().time_to_idle(Duration::from_hours(24)).build() }
+    pub(super) fn new(local_url: String) -> Self {
+        Self { local_url, served: Cache::builder().time_to_idle(Duration::from_hours(24)).build() }
     }
 }
 
@@ -54,7 +52,7 @@ impl Broker {
     }
 
     pub async fn served_card(&self, directory: &Directory, target: &Target) -> Result<Arc<ServedCard>, Refusal> {
-        let (agent, key_ids) = (&target.config, self.cards.keys.ids());
+        let (agent, key_ids) = (&target.config, self.signing_keys.ids());
         let card = target.endpoint.clone().card().await.map_err(|fault| no_card(&fault, &agent.name))?;
         let earlier = self.cards.served.get(&agent.name);
         let is_current = |old: &Arc<ServedCard>| {
@@ -100,7 +98,11 @@ impl Broker {
         if call.caller.name().is_anonymous() {
             return Err(policy::needs_key().into());
         }
-        let card = endpoint.clone().extended_card(call.passed).await.inspect_err(|fault| fault.log(&agent.name));
+        let card = endpoint
+            .clone()
+            .extended_card(self.behalf_of(agent, &call))
+            .await
+            .inspect_err(|fault| fault.log(&agent.name));
         let card = card.map_err(|fault| fault.for_caller(&agent.name))?;
         Ok(Answer::Card(self.signed(self.present(directory, agent, &card, true), &agent.name)))
     }
@@ -108,6 +110,8 @@ impl Broker {
     fn present(&self, directory: &Directory, agent: &AgentConfig, card: &AgentCard, has_extended_card: bool) -> Value {
         let grpc = Url::parse(&self.public_url()).ok().filter(|_| directory.config.server.advertise_grpc);
         let grpc = grpc.and_then(|url| Some(format!("{}:{}", url.host_str()?, url.port_or_known_default()?)));
+        let config = &directory.config;
+        let admitted = || config.orgs.iter().filter(|(name, _)| policy::org_may_call(config, name, agent));
         card.served(&Presentation {
             url: &self.url_of(&agent.name),
             private_hosts: (agent.kind == Kind::Sibling).then(|| dialled_hosts(&agent.location)),
@@ -115,13 +119,23 @@ impl Broker {
             strict: agent.card == CardStyle::Strict,
             admits_anonymous: agent.admits_anonymous(),
             has_extended_card,
+            price: (agent.price > Money::ZERO).then_some((agent.price, &config.billing.currency)),
+            // Another organization's issuer would tell every reader that it is a customer.
+            openid_issuer: admitted()
+                .find(|(name, _)| *name == agent.name.org())
+                .and_then(|(_, org)| Some(org.oidc.as_ref()?.issuer.as_str())),
+            takes_certificates: admitted().any(|(_, org)| org.client_ca.is_some()),
+            takes_signed_chains: admitted().any(|(_, org)| org.jwks_url.is_some()),
         })
     }
 
     fn signed(&self, mut card: Value, agent: &Principal) -> Bytes {
         match signed_form(&card) {
             Ok(form) => {
-                card["signatures"] = json!(self.cards.keys.sign(&form, &format!("{}{JWKS_PATH}", self.public_url())))
+                card["signatures"] = json!(
+                    self.signing_keys
+                        .sign(&form, &json!({"typ": "JOSE", "jku": format!("{}{JWKS_PATH}", self.public_url())}))
+                )
             }
             Err(_) => tracing::warn!(
                 "the card of {agent} is served unsigned; `legate doctor {agent}` says what is wrong with it"

@@ -2,19 +2,21 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicI64, AtomicU32, Ordering};
 
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use super::Broker;
 use super::keeper::Command;
-use crate::model::{Id, RunRecord};
+use crate::model::{Id, Money, RunRecord};
 
 #[derive(Default)]
 pub(super) struct Chain {
     /// How many runs it has had.
     runs: AtomicU32,
+    /// The prices of its charged and its open runs, in millionths.
+    cost: AtomicI64,
     /// Its linked runs since the gateway started. The store may not have the newest yet.
     links: Mutex<Vec<Link>>,
     /// For each run that may have only one delegation open.
@@ -29,12 +31,20 @@ struct Link {
 }
 
 impl Chain {
-    pub fn with_runs(runs: u32) -> Arc<Self> {
-        Arc::new(Self { runs: runs.into(), ..Self::default() })
+    pub fn resumed(runs: u32, cost: Money) -> Arc<Self> {
+        Arc::new(Self { runs: runs.into(), cost: cost.millionths().into(), ..Self::default() })
     }
 
     pub fn runs(&self) -> u32 {
         self.runs.load(Ordering::Relaxed)
+    }
+
+    pub fn cost(&self) -> Money {
+        Money::from_millionths(self.cost.load(Ordering::Relaxed))
+    }
+
+    pub fn add_cost(&self, amount: Money) {
+        self.cost.fetch_add(amount.millionths(), Ordering::Relaxed);
     }
 
     pub fn add(&self, run: &RunRecord) {

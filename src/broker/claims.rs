@@ -95,5 +95,8 @@ fn digest(call: &Call, message: &Message) -> Digest {
         content.push(b' ');
         content.extend_from_slice(name.as_str().as_bytes());
     }
+    if let Some(run) = call.caller.run.as_ref().filter(|_| call.caller.serves_anonymous()) {
+        content.extend(run.standing.runs_above.first().unwrap_or(&run.serial).to_le_bytes());
+    }
     xxh3_128(&content)
 }

@@ -8,15 +8,17 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 
 use super::Broker;
+use super::billing::Accounts;
 use super::cards::Cards;
 use super::chain::Chain;
+use super::federation::Spent;
 use super::keeper::{Command, Keeper, Run};
 use super::tasks::EndedTasks;
 use crate::model::{Budget, IdSource, RunOutcome};
 use crate::outbox::{Outbox, Webhooks};
 use crate::store::{OpenRunRecord, Startup, Store};
 use crate::upstream::Directory;
-use crate::vault::{CardKeys, Cipher, Keys, Secrets, VaultError, WebhookKeys};
+use crate::vault::{Cipher, Keys, Secrets, SigningKeys, VaultError, WebhookKeys};
 
 const DRAIN_CHECK: Duration = Duration::from_millis(10);
 
@@ -24,18 +26,22 @@ impl Broker {
     pub async fn start(
         store: Arc<dyn Store>,
         startup: Startup,
-        secrets: &Arc<Secrets>,
+        secrets: &Secrets,
+        signing_keys: Arc<SigningKeys>,
         directory: Directory,
         local_url: String,
     ) -> Result<Arc<Self>, VaultError> {
         let directory = Arc::new(ArcSwap::from_pointee(directory));
         let cipher = Cipher::new(&secrets.own_key("callers-credentials").await?);
-        let signing_keys = WebhookKeys::new(&secrets.own_key("webhook-signatures").await?);
+        let webhook_keys = WebhookKeys::new(&secrets.own_key("webhook-signatures").await?);
         let broker = Arc::new(Self {
-            outbox: Outbox::new(store.clone(), Webhooks::new(directory.clone(), cipher.clone(), signing_keys)),
+            outbox: Outbox::new(store.clone(), Webhooks::new(directory.clone(), cipher.clone(), webhook_keys)),
             keys: Keys::new(store.clone(), startup.keys),
             conversation_key: ring::hmac::Key::new(ring::hmac::HMAC_SHA256, &secrets.own_key("conversations").await?),
-            cards: Cards::new(CardKeys::open(secrets.clone()).await?, local_url),
+            cards: Cards::new(local_url),
+            signing_keys,
+            accounts: Accounts::new(startup.books),
+            spent_tokens: Spent::new(),
             ids: IdSource::after(startup.last_serial),
             budget: Budget::default(),
             open_runs: Arc::default(),
@@ -61,7 +67,7 @@ impl Broker {
                 (stored.record.serial, stored.record.task, stored.parents_outcome.is_some_and(RunOutcome::calls_off));
             let chain = chains
                 .entry(stored.record.chain.unwrap_or(serial))
-                .or_insert_with(|| Chain::with_runs(stored.runs_in_chain));
+                .or_insert_with(|| Chain::resumed(stored.runs_in_chain, stored.spent_in_chain));
             let Some((task, run)) = task.zip(Run::reopen(self, stored, chain.clone())) else {
                 tracing::error!("the record of open run {serial} is damaged");
                 continue;
@@ -71,6 +77,12 @@ impl Broker {
                 self.tell(task, Command::CallOff { run: serial });
             }
         }
+    }
+
+    /// Ends the streams and waits of callers who have lost their credential or their grant.
+    pub fn recheck_watchers(&self) {
+        self.keepers.tell_all(|| Command::Recheck);
+        self.chain_news.announce_all();
     }
 
     /// Refuses new chains, waits a while for open runs, and then leaves the rest in the store.

@@ -1,12 +1,15 @@
 //! Admission, runs and tasks. Every entrance hands its calls to [`Broker::handle`]; the broker knows no listener.
 
 mod admission;
+mod billing;
 mod caller;
 mod cards;
 mod chain;
 mod claims;
 pub mod delegation;
+mod federation;
 mod feed;
+mod identity;
 mod keeper;
 mod lifecycle;
 mod open_runs;
@@ -21,14 +24,18 @@ use std::sync::atomic::AtomicBool;
 
 use arc_swap::ArcSwap;
 
+pub use billing::{Reconciliation, SignedStatement, Standing};
 pub use caller::{Call, Caller};
 pub use cards::JWKS_PATH;
 pub use feed::{Feed, News};
+pub use identity::{Shown, Visitor};
 pub use upkeep::Erasure;
 
+use self::billing::Accounts;
 use self::cards::Cards;
 use self::claims::Claims;
 use self::delegation::ChainNews;
+use self::federation::Spent;
 use self::open_runs::OpenRuns;
 use self::registry::Registry;
 use self::tasks::EndedTasks;
@@ -37,21 +44,24 @@ use crate::outbox::Outbox;
 use crate::protocol::{Answer, Error, Request, TaskView};
 use crate::store::Store;
 use crate::upstream::Directory;
-use crate::vault::{Cipher, Keys};
+use crate::vault::{Cipher, Keys, SigningKeys};
 
 pub struct Broker {
     pub directory: Arc<ArcSwap<Directory>>,
     pub store: Arc<dyn Store>,
     pub keys: Keys,
+    pub signing_keys: Arc<SigningKeys>,
     pub cards: Cards,
     pub outbox: Arc<Outbox>,
     pub budget: Budget,
-    /// Seals the credentials that callers give with their tasks.
+    /// Seals the credentials that callers give with their tasks, and the marks in a chain's trail.
     cipher: Cipher,
     ids: IdSource,
     /// Turns the `contextId` that a caller chose into the one that the agent sees.
     conversation_key: ring::hmac::Key,
     open_runs: Arc<OpenRuns>,
+    accounts: Arc<Accounts>,
+    spent_tokens: Spent,
     claims: Arc<Claims>,
     keepers: Registry,
     ended_tasks: EndedTasks,
@@ -68,7 +78,7 @@ impl Broker {
     /// Dropping the future cancels nothing that has been admitted.
     pub async fn handle(self: &Arc<Self>, call: Call, request: Request) -> Result<Reply, Error> {
         let directory = self.directory.load_full();
-        let target = match self.authorize(&directory, &call) {
+        let target = match self.authorize(&directory, &call.caller, &call.agent) {
             Ok(target) => target,
             Err(denial) => return Err(Box::pin(self.deny(&directory, &call, denial)).await.into()),
         };

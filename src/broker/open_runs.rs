@@ -9,11 +9,12 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::Caller;
+use super::billing::Reservation;
 use super::chain::Chain;
 use crate::model::{Id, Owner, Principal, RunRecord};
 use crate::policy::{Position, unlinked_depth};
 use crate::upstream::TraceId;
-use crate::vault::{Token, TokenHash};
+use crate::vault::TokenHash;
 
 #[derive(Default)]
 pub(super) struct OpenRuns(Mutex<Table>);
@@ -30,7 +31,8 @@ pub(super) struct Table {
 struct Party {
     served: BTreeSet<i64>,
     served_by_depth: Vec<usize>,
-    calls: usize,
+    /// Its open calls, and apart from those its plans, which would otherwise take the room that their steps need.
+    calls: [usize; 2],
     unlinked_calls: usize,
 }
 
@@ -54,6 +56,8 @@ pub(super) struct Standing {
     pub began_unlinked: bool,
     pub trace: TraceId,
     pub token: Option<TokenHash>,
+    /// For a plan, the key that it was made with.
+    pub key: Option<TokenHash>,
     /// The run whose one turn to delegate it has taken.
     pub turn_of: Option<i64>,
 }
@@ -62,6 +66,7 @@ pub(super) struct Standing {
 pub(super) struct Permit {
     pub run: Arc<OpenRun>,
     pub turn: Option<OwnedSemaphorePermit>,
+    pub reservation: Option<Reservation>,
     table: Arc<OpenRuns>,
 }
 
@@ -86,14 +91,14 @@ impl OpenRuns {
         self.0.lock()
     }
 
-    pub fn find(&self, token: &Token) -> Option<Arc<OpenRun>> {
-        let hash = token.hash();
-        self.lock().by_token.get(&hash).cloned()
+    pub fn find_by_hash(&self, hash: &TokenHash) -> Option<Arc<OpenRun>> {
+        self.lock().by_token.get(hash).cloned()
     }
 
     /// Whether the open run `serial` may have led to this caller's call. To wait for it would then be to wait for ever.
     pub fn may_be_above(&self, serial: i64, caller: &Caller) -> bool {
         match &caller.run {
+            None if caller.signed.as_ref().is_some_and(|signed| !signed.vouched.ancestors.is_empty()) => true,
             Some(run) if !caller.claim.began_unlinked => {
                 run.serial == serial || run.standing.runs_above.contains(&serial)
             }
@@ -113,8 +118,8 @@ impl Table {
             .map_or(unlinked_depth(&[], 0), |party| unlinked_depth(&party.served_by_depth, party.unlinked_calls))
     }
 
-    pub fn calls_by(&self, caller: &Principal) -> usize {
-        self.parties.get(caller).map_or(0, |party| party.calls)
+    pub fn calls_by(&self, caller: &Principal, plans: bool) -> usize {
+        self.parties.get(caller).map_or(0, |party| party.calls[usize::from(plans)])
     }
 
     pub fn runs_at(&self, agent: &Principal) -> usize {
@@ -129,11 +134,11 @@ impl Table {
         agent.served_by_depth.resize(agent.served_by_depth.len().max(depth(&run) + 1), 0);
         agent.served_by_depth[depth(&run)] += 1;
         let caller = self.parties.entry(run.owner.caller.clone()).or_default();
-        caller.calls += 1;
+        caller.calls[usize::from(run.agent.is_plan())] += 1;
         caller.unlinked_calls += usize::from(run.is_unlinked_call());
         self.by_token.extend(run.standing.token.map(|hash| (hash, run.clone())));
         self.count += 1;
-        Permit { run, turn: None, table: table.clone() }
+        Permit { run, turn: None, reservation: None, table: table.clone() }
     }
 
     fn close(&mut self, run: &OpenRun) {
@@ -143,7 +148,7 @@ impl Table {
             agent.served_by_depth[run.standing.position.depth as usize] -= 1;
         }
         if let Some(caller) = self.parties.get_mut(&run.owner.caller) {
-            caller.calls -= 1;
+            caller.calls[usize::from(run.agent.is_plan())] -= 1;
             caller.unlinked_calls -= usize::from(run.is_unlinked_call());
         }
         if let Some(hash) = &run.standing.token {

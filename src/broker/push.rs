@@ -100,7 +100,7 @@ impl Broker {
             Delivery {
                 id: self.ids.next(now),
                 lane: webhook.lane.clone(),
-                task: record.id,
+                task: Some(record.id),
                 destination: webhook.destination.clone(),
                 body: body.clone(),
                 schedule: Outbox::first_schedule(now),

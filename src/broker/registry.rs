@@ -57,10 +57,12 @@ impl Registry {
     /// Has every keeper save its task and leave it for the next start.
     pub async fn stop(&self) {
         self.tracker.close();
-        for inbox in self.inboxes.lock().values() {
-            let _ = inbox.send(Box::new(Command::Stop));
-        }
+        self.tell_all(|| Command::Stop);
         self.tracker.wait().await;
+    }
+
+    pub fn tell_all(&self, command: fn() -> Command) {
+        self.inboxes.lock().values().for_each(|inbox| _ = inbox.send(Box::new(command())));
     }
 }
 

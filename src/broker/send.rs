@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio::time::timeout;
 
 use super::admission::{Admitted, stopping, turn_of};
 use super::claims::Novelty;
@@ -12,7 +13,7 @@ use super::delegation::check_files;
 use super::feed::feed;
 use super::keeper::{Command, Keeper, Start, Until, Watcher};
 use super::{Broker, Call, Reply};
-use crate::model::{Id, Reason, Timestamp};
+use crate::model::{Id, Reason, Refusal, Timestamp};
 use crate::protocol::{Answer, Code, Error, Message, SendRequest, Status, Task, TaskState, Text};
 use crate::store::{Phase, TaskRecord};
 use crate::upstream::{Directory, RunContext, Target};
@@ -38,20 +39,67 @@ impl Broker {
         request: Box<SendRequest>,
         streams: bool,
     ) -> Result<Reply, Error> {
-        let history_length = request.history_length;
+        match turn_of(&directory.config, target.map(|target| &*target.config), &call.caller) {
+            Some(run) => Box::pin(self.send_in_turn(run, call, request, streams)).await,
+            None => self.send_now(directory, target, call, request, streams, None).await,
+        }
+    }
+
+    async fn send_in_turn(
+        self: &Arc<Self>,
+        run: i64,
+        mut call: Call,
+        request: Box<SendRequest>,
+        streams: bool,
+    ) -> Result<Reply, Error> {
+        let turn =
+            if self.is_repeat(&call, &request.message).await? { Ok(None) } else { wait_for_turn(&mut call, run).await };
+        // The wait may have been long.
+        let directory = self.directory.load_full();
+        match (self.authorize(&directory, &call.caller, &call.agent), turn) {
+            (Err(denial), _) => Err(self.deny(&directory, &call, denial).await.into()),
+            (_, Err(refusal)) => Err(self.refuse(&directory, &call, refusal).await),
+            (Ok(target), Ok(turn)) => self.send_now(&directory, Some(target), call, request, streams, turn).await,
+        }
+    }
+
+    async fn send_now(
+        self: &Arc<Self>,
+        directory: &Directory,
+        target: Option<&Target>,
+        call: Call,
+        request: Box<SendRequest>,
+        streams: bool,
+        turn: Option<OwnedSemaphorePermit>,
+    ) -> Result<Reply, Error> {
+        let (history_length, caller) = (request.history_length, call.caller.clone());
         if streams {
             let (writer, feed) = feed();
-            self.dispatch(directory, target, call, request, Watcher::stream(writer, Until::RunEnds)).await?;
+            self.dispatch(
+                directory,
+                target,
+                call,
+                request,
+                Watcher::stream(writer, Until::RunEnds, Some(caller)),
+                turn,
+            )
+            .await?;
             return Ok(Reply::Stream { feed, history_length });
         }
         let (responder, answer) = oneshot::channel();
-        let watcher = Watcher::Waiter { responder, returns_early: request.return_immediately };
-        self.dispatch(directory, target, call, request, watcher).await?;
-        let event = answer.await.unwrap_or_else(|_| Err(stopping().into()))?;
-        Ok(Reply::Answer(Answer::Sent { event, history_length }))
+        let watcher = Watcher::Waiter { responder, returns_early: request.return_immediately, caller };
+        let answer = match self.dispatch(directory, target, call, request, watcher, turn).await? {
+            Some(deadline) => Box::pin(timeout(deadline.since(Timestamp::now()), answer)).await.map_err(|_| {
+                Reason::DeadlineExceeded
+                    .because("the first copy of this message is still being worked on; get its task")
+            })?,
+            None => answer.await,
+        };
+        Ok(Reply::Answer(Answer::Sent { event: answer.unwrap_or_else(|_| Err(stopping().into()))?, history_length }))
     }
 
-    /// Hands the watcher to the message's run: a new one, or that of its first copy.
+    /// Hands the watcher to the message's run: a new one, or that of its first copy. That one may have no deadline,
+    /// so then it returns the one that this call has.
     async fn dispatch(
         self: &Arc<Self>,
         directory: &Directory,
@@ -59,7 +107,8 @@ impl Broker {
         call: Call,
         request: Box<SendRequest>,
         watcher: Watcher,
-    ) -> Result<(), Error> {
+        turn: Option<OwnedSemaphorePermit>,
+    ) -> Result<Option<Timestamp>, Error> {
         let (config, agent, message) = (&directory.config, target.map(|target| &*target.config), &request.message);
         if let Some(config) = &request.push_config {
             Box::pin(super::push::check(directory, config)).await?;
@@ -68,10 +117,6 @@ impl Broker {
         if is_delegation && let Err(refusal) = check_files(&message.parts.file_sizes(), &config.limits) {
             return Err(Box::pin(self.refuse(directory, &call, refusal)).await);
         }
-        let turn = match turn_of(config, agent, &call.caller) {
-            Some(run) => Box::pin(self.wait_for_turn(directory, &call, run)).await?,
-            None => None,
-        };
         // A plan finds its own steps again.
         let deduplicates =
             agent.is_none_or(|agent| agent.deduplicate) && !call.caller.name().is_anonymous() && call.step().is_none();
@@ -80,12 +125,13 @@ impl Broker {
             {
                 Novelty::New(claim) => claim,
                 Novelty::Repeat((task, run)) => {
+                    let deadline = self.deadline_of(config, agent, &call);
                     let push_config = request.push_config.map(Box::new);
                     self.tell(
                         task,
                         Command::Join { run, caller: call.caller, agent: call.agent, push_config, watcher },
                     );
-                    return Ok(());
+                    return Ok(deadline);
                 }
             };
         let names_ids =
@@ -137,29 +183,7 @@ impl Broker {
             Some(record) => self.keepers.spawn(id, |inbox| Keeper::begin(self.clone(), record, start, inbox)),
             None => self.tell(id, Command::Continue(Box::new(start))),
         }
-        Ok(())
-    }
-
-    async fn wait_for_turn(
-        self: &Arc<Self>,
-        directory: &Directory,
-        call: &Call,
-        run: i64,
-    ) -> Result<Option<OwnedSemaphorePermit>, Error> {
-        let Some(parent) = &call.caller.run else { return Ok(None) };
-        let left = parent.standing.position.deadline.map(|deadline| deadline.since(Timestamp::now()));
-        let own = call.terms.as_ref().filter(|terms| terms.step.is_none()).and_then(|terms| terms.narrowing.timeout);
-        let patience = left.into_iter().chain(own).min().unwrap_or(Duration::MAX);
-        match tokio::time::timeout(patience, parent.chain.turn_of(run).acquire_owned()).await {
-            Ok(turn) => Ok(turn.ok()),
-            Err(_) => {
-                let advice = format!(
-                    "{} has parallel = false, and its other delegation did not end in time",
-                    call.caller.name()
-                );
-                Err(self.refuse(directory, call, Reason::DeadlineExceeded.because(advice)).await)
-            }
-        }
+        Ok(None)
     }
 
     fn new_task(&self, id: Id, call: &Call, message: &Message, setting: &Setting, now: Timestamp) -> TaskRecord {
@@ -201,7 +225,7 @@ impl Broker {
             setting.task = Some(record.id);
         } else if let Some(context) = &message.context_id {
             let known = self.store.conversation(call.owner(), &call.agent, context).await?;
-            setting.is_one_off = known.is_none() && call.caller.name().is_anonymous();
+            setting.is_one_off = known.is_none() && call.caller.serves_anonymous();
             setting.task = known.as_ref().and_then(|known| known.asking).filter(|_| call.terms.is_some());
             let known = known.and_then(|known| known.at_agent);
             setting.agent_context =
@@ -219,4 +243,21 @@ impl Broker {
         let bytes = tag.as_ref().first_chunk().copied().unwrap_or_default();
         uuid::Builder::from_random_bytes(bytes).into_uuid().to_string().into()
     }
+}
+
+/// The wait counts toward the call's own timeout, except for a step, whose time begins with its turn.
+async fn wait_for_turn(call: &mut Call, run: i64) -> Result<Option<OwnedSemaphorePermit>, Refusal> {
+    let (Some(parent), began) = (&call.caller.run, Instant::now()) else { return Ok(None) };
+    let own =
+        call.terms.as_mut().filter(|terms| terms.step.is_none()).and_then(|terms| terms.narrowing.timeout.as_mut());
+    let left = parent.standing.position.deadline.map(|deadline| deadline.since(Timestamp::now()));
+    let patience = left.into_iter().chain(own.as_deref().copied()).min().unwrap_or(Duration::MAX);
+    let turn = timeout(patience, parent.chain.turn_of(run).acquire_owned()).await.map_err(|_| {
+        Reason::DeadlineExceeded.because(format!(
+            "{} has parallel = false, and its other delegation did not end in time",
+            call.caller.claim.owner.caller
+        ))
+    })?;
+    own.into_iter().for_each(|own| *own = own.saturating_sub(began.elapsed()));
+    Ok(turn.ok())
 }

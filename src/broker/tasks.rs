@@ -14,7 +14,7 @@ use super::{Broker, Call, Reply};
 use crate::model::{Id, Timestamp};
 use crate::protocol::{Code, Error, Event, Fields, ListQuery, Task, TaskPage, TaskView};
 use crate::store::{Cursor, Phase, TaskList, TaskQuery, TaskRecord};
-use crate::upstream::{self, Fault, Passed, Target};
+use crate::upstream::{self, Behalf, Fault, Target};
 
 const CACHE_BYTES: u64 = 32 << 20;
 const CACHE_LIFE: Duration = Duration::from_mins(1);
@@ -101,9 +101,7 @@ impl Broker {
             history_length,
             with_artifacts: include_artifacts,
         };
-        // All anonymous callers have one name, so a list would show each the others' tasks.
-        let list =
-            if call.caller.name().is_anonymous() { TaskList::default() } else { self.store.tasks(query).await? };
+        let list = if call.caller.serves_anonymous() { TaskList::default() } else { self.store.tasks(query).await? };
         Ok(TaskPage {
             tasks: list.records.into_iter().map(|record| TaskView { task: record.task, history_length }).collect(),
             include_artifacts,
@@ -127,7 +125,7 @@ impl Broker {
         }
         let (writer, feed) = feed();
         let until = if through_interruptions { Until::TaskEnds } else { Until::TaskStops };
-        self.tell(record.id, Command::Subscribe(Watcher::stream(writer, until)));
+        self.tell(record.id, Command::Subscribe(Watcher::stream(writer, until, Some(call.caller.clone()))));
         Ok(Reply::Stream { feed, history_length: None })
     }
 
@@ -142,8 +140,9 @@ impl Broker {
         if record.has_ended() {
             return Err(not_cancelable(&format!("it is {}", record.task.status.state)));
         }
+        let behalf = target.map(|target| self.behalf_of(&target.config, call)).unwrap_or_default();
         // In a task of its own: what the agent answers must be kept even if the caller hangs up.
-        let canceling = tokio::spawn(self.clone().cancel_at_agent(target.cloned(), record, extra, call.passed.clone()));
+        let canceling = tokio::spawn(self.clone().cancel_at_agent(target.cloned(), record, extra, behalf));
         canceling.await.map_err(|_| super::admission::stopping())?
     }
 
@@ -152,12 +151,12 @@ impl Broker {
         target: Option<Target>,
         record: Arc<TaskRecord>,
         extra: Fields,
-        passed: Option<Arc<Passed>>,
+        behalf: Behalf,
     ) -> Result<Arc<Task>, Error> {
         let Some((task, target)) = record.agent_task.clone().zip(target) else {
             return self.ask(record.id, Command::Cancel).await;
         };
-        let fault = match target.endpoint.call(upstream::Call::Cancel { task, extra }, passed).first().await {
+        let fault = match target.endpoint.call(upstream::Call::Cancel { task, extra }, behalf).first().await {
             Ok(Event::Message(_) | Event::Artifact(_)) => Fault::Nonsense("it is not a task".into()),
             Ok(event) => return self.ask(record.id, |responder| Command::Observe(Some(event), responder)).await,
             Err(fault) if fault.is(Code::TaskNotFound) => return self.ask(record.id, Command::Cancel).await,

@@ -67,7 +67,7 @@ impl Broker {
                 break;
             }
         }
-        while self.store.fold_runs(now - limits.audit_retention.0, now).await? {}
+        while self.store.forget_runs(now - limits.audit_retention.0, now).await? {}
         Ok(())
     }
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use clap::{ArgGroup, Args, Parser, Subcommand};
 
 use crate::config::Span;
-use crate::model::{Id, Principal, RunOutcome, Timestamp};
+use crate::model::{Id, Money, Principal, Rate, RunOutcome, Timestamp};
 use crate::protocol::TaskState;
 
 /// An A2A gateway and delegation broker.
@@ -78,9 +78,9 @@ pub(super) enum Command {
     Trace { task_id: Id },
     /// List runs and refusals, the newest first
     Audit(Audit),
-    /// Sum the charged calls by payer and agent
-    Usage,
-    /// List or retry push notifications that failed
+    #[command(flatten)]
+    Billing(super::billing::Command),
+    /// List or retry push notifications and billing exports that failed
     #[command(subcommand)]
     Push(Push),
     /// Copy the store while the gateway runs
@@ -112,6 +112,12 @@ pub(super) enum Key {
         /// How long it works, such as 12h or 90d [default: until it is revoked]
         #[arg(long, value_name = "DURATION")]
         expires: Option<Span>,
+        /// How many messages it may send, such as 10/s
+        #[arg(long)]
+        rate: Option<Rate>,
+        /// The most that it may spend in a calendar month
+        #[arg(long, value_name = "AMOUNT")]
+        monthly_budget: Option<Money>,
     },
     /// List the keys' ids and holders
     List,

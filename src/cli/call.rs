@@ -14,6 +14,7 @@ use crate::admin::AdminClient;
 use crate::config::Span;
 use crate::protocol::{Encode, Event, Message, TaskState, Text, Version};
 use crate::upstream::{Exchange, Fault, stream_message};
+use crate::vault::KeyTerms;
 
 /// A key is needed only until the call is admitted.
 const PASSING_KEY_LIFE: Span = Span(Duration::from_mins(1));
@@ -39,7 +40,9 @@ pub(super) async fn run(call: Call, options: &Options) -> Result<ExitCode> {
     if caller.is_anonymous() {
         return show(send(&url, "", call.ca.as_deref(), message)?, options).await;
     }
-    let passing = admin.ask(admin.client.key_create(caller, Some(PASSING_KEY_LIFE))).await?;
+    let passing = admin
+        .ask(admin.client.key_create(caller, KeyTerms { expires: Some(PASSING_KEY_LIFE), ..KeyTerms::default() }))
+        .await?;
     let shown = async { show(send(&url, &passing.key, call.ca.as_deref(), message)?, options).await }.await;
     // It expires anyway, and the answer matters more.
     let _ = admin.client.key_revoke(passing.record.id).await;

@@ -50,6 +50,7 @@ pub(super) fn connect(options: &Options) -> Result<Connection> {
     let client = HttpClient::builder()
         .set_headers(HeaderMap::from_iter([(AUTHORIZATION, authorization)]))
         .request_timeout(TIMEOUT)
+        .max_request_size(u32::MAX)
         .max_response_size(u32::MAX)
         .build(format!("http://{address}/rpc"))
         .context("cannot make the admin client")?;

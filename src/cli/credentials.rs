@@ -9,6 +9,7 @@ use super::arguments::{Key, Options, Secret, SigningKey};
 use super::connect::connect;
 use super::output;
 use crate::admin::{AdminClient, NewKey};
+use crate::vault::KeyTerms;
 
 /// More than any secret may have, so that a longer one is refused by its size and not cut.
 const MOST_READ: u64 = 64 * 1024;
@@ -16,8 +17,9 @@ const MOST_READ: u64 = 64 * 1024;
 pub(super) async fn key(command: Key, options: &Options) -> Result<()> {
     let admin = connect(options)?;
     match command {
-        Key::Create { principal, expires } => {
-            let created: NewKey = admin.ask(admin.client.key_create(principal, expires)).await?;
+        Key::Create { principal, expires, rate, monthly_budget } => {
+            let created: NewKey =
+                admin.ask(admin.client.key_create(principal, KeyTerms { expires, rate, monthly_budget })).await?;
             if options.json {
                 return output::json(&created);
             }
@@ -32,9 +34,16 @@ pub(super) async fn key(command: Key, options: &Options) -> Result<()> {
         Key::List => output::list(
             options,
             &admin.ask(admin.client.key_list()).await?,
-            ["ID", "PRINCIPAL", "CREATED", "EXPIRES"],
+            ["ID", "PRINCIPAL", "CREATED", "EXPIRES", "RATE", "BUDGET"],
             |key| {
-                [key.id.clone(), key.principal.to_string(), key.created.to_string(), output::or(key.expires, "never")]
+                [
+                    key.id.clone(),
+                    key.principal.to_string(),
+                    key.created.to_string(),
+                    output::or(key.expires, "never"),
+                    output::or(key.rate, ""),
+                    output::or(key.monthly_budget, ""),
+                ]
             },
         ),
         Key::Revoke { id } => {

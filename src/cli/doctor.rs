@@ -2,16 +2,16 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow};
 
 use super::arguments::Options;
 use super::connect::connect;
 use super::output;
 use super::serve::lone_agent;
 use crate::admin::AdminClient;
-use crate::config::{Config, Location, TokenSource};
+use crate::config::{Config, Location, Remote, TokenSource};
 use crate::model::Principal;
-use crate::upstream::{Report, Way, examine};
+use crate::upstream::{Report, Supplies, Way, examine};
 
 pub(super) async fn run(target: &str, probe: Option<String>, options: &Options) -> Result<ExitCode> {
     let (config, name) = match target.parse::<Principal>() {
@@ -22,14 +22,20 @@ pub(super) async fn run(target: &str, probe: Option<String>, options: &Options) 
         .agents
         .get(&name)
         .ok_or_else(|| anyhow!("there is no agent or peer {name}{}", config.suggest_agent(&name)))?;
-    let report = match &agent.location {
-        Location::InProcess => bail!("{name} runs inside the gateway, so there is nothing to reach"),
-        // Only the gateway has its secrets, and its environment.
-        Location::Remote(remote) if matches!(remote.token, Some(TokenSource::Secret(_) | TokenSource::Env(_))) => {
-            let admin = connect(options)?;
-            admin.ask(admin.client.doctor(name, probe)).await?
-        }
-        Location::Remote(remote) => examine(remote, &config.limits, None, probe.as_deref()).await,
+    // Only the gateway has its secrets, its signing keys and its environment.
+    let is_the_gateways = |source: &TokenSource| !matches!(source, TokenSource::File(_));
+    let needs_gateway = |remote: &Remote| {
+        remote.is_signed
+            || remote
+                .sources()
+                .chain(config.egress.proxy_credentials.iter().filter(|_| remote.is_peer))
+                .any(is_the_gateways)
+    };
+    let report = if matches!(&agent.location, Location::Remote(remote) if needs_gateway(remote)) {
+        let admin = connect(options)?;
+        admin.ask(admin.client.doctor(name, probe)).await?
+    } else {
+        examine(&config, agent, &Supplies::new(None, Default::default()), probe.as_deref()).await
     };
     if options.json { output::json(&report) } else { show(&report) }?;
     Ok(if report.error.is_none() { ExitCode::SUCCESS } else { ExitCode::FAILURE })

@@ -13,8 +13,8 @@ use crate::config::{Config, Kind, Location, Problem};
 use crate::edge::server_config;
 use crate::model::{Owner, Principal, Timestamp};
 use crate::policy::{self, Ask, Claim};
-use crate::upstream::http::Trust;
-use crate::vault::PinnedKeys;
+use crate::upstream::http::{Trust, read_certificates};
+use crate::vault::PublicKeys;
 
 const STARTER: &str = include_str!("starter.toml");
 
@@ -38,7 +38,7 @@ pub(super) fn check(options: &Options) -> Result<()> {
         .server
         .tls
         .as_ref()
-        .map(server_config)
+        .map(|files| server_config(files, &rustls::RootCertStore::empty()))
         .transpose()
         .map_err(|cause| Problem::at_setting(options.file(), &["server", "tls"], cause))?;
     for agent in config.agents.values() {
@@ -46,13 +46,27 @@ pub(super) fn check(options: &Options) -> Result<()> {
             let at = |setting, cause| {
                 Problem::at_setting(options.file(), &[agent.kind.table(), agent.name.as_str(), setting], cause)
             };
+            remote
+                .client_cert
+                .as_ref()
+                .map(|given| read_certificates(&given.cert))
+                .transpose()
+                .map_err(|cause| at("client_cert", cause))?;
             remote.ca.as_deref().map(Trust::only).transpose().map_err(|cause| at("ca", cause))?;
             remote
                 .signing_keys
                 .as_deref()
-                .map(PinnedKeys::load)
+                .map(PublicKeys::load)
                 .transpose()
                 .map_err(|cause| at("signing_keys", cause))?;
+        }
+    }
+    for (name, org) in &config.orgs {
+        for (setting, file) in [("ca", &org.ca), ("client_ca", &org.client_ca)] {
+            file.as_deref()
+                .map(Trust::only)
+                .transpose()
+                .map_err(|cause| Problem::at_setting(options.file(), &["orgs", name, setting], cause))?;
         }
     }
     let peers = config.agents.values().filter(|agent| agent.kind == Kind::Peer).count();
@@ -91,6 +105,7 @@ pub(super) fn explain(
         claim: &claim,
         target: Some(target),
         parent: None,
+        vouched: None,
         inferred_depth: 1,
         stated_depth: None,
         blocks: true,

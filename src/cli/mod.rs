@@ -1,6 +1,7 @@
 //! The `legate` command.
 
 mod arguments;
+mod billing;
 mod call;
 mod connect;
 mod credentials;
@@ -70,7 +71,7 @@ async fn run(command: Command, options: &Options) -> Result<ExitCode> {
         Command::Tasks(arguments) => records::tasks(arguments, options).await,
         Command::Trace { task_id } => trace::run(task_id, options).await,
         Command::Audit(arguments) => records::audit(arguments, options).await,
-        Command::Usage => records::usage(options).await,
+        Command::Billing(command) => return billing::run(command, options).await,
         Command::Push(command) => records::push(command, options).await,
         Command::Backup { path } => records::backup(&path, options).await,
     }?;

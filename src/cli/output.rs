@@ -7,6 +7,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::arguments::Options;
+use crate::model::Money;
 
 pub(super) fn line(text: impl Display) -> io::Result<()> {
     writeln!(io::stdout(), "{text}")
@@ -61,6 +62,22 @@ pub(super) fn list<T: Serialize, const N: usize>(
         line(cells.join("  ").trim_end())?;
     }
     Ok(())
+}
+
+/// A spreadsheet would run a cell that begins like a formula, so any such that is no number gets a quote before it.
+pub(super) fn csv<T, const N: usize>(items: &[T], header: [&str; N], row: impl Fn(&T) -> [String; N]) -> Result<()> {
+    let as_text = |cell: String| {
+        let is_formula = cell.trim_start_matches(' ').starts_with(['=', '+', '-', '@', '\t', '\r'])
+            && cell.parse::<Money>().is_err();
+        if is_formula { format!("'{cell}") } else { cell }
+    };
+    let mut out = csv::Writer::from_writer(io::stdout());
+    for row in [header.map(str::to_lowercase)].into_iter().chain(items.iter().map(|item| row(item).map(as_text))) {
+        out.write_record(row).map_err(|cause| {
+            if let csv::ErrorKind::Io(cause) = cause.into_kind() { cause } else { io::ErrorKind::Other.into() }
+        })?;
+    }
+    Ok(out.flush()?)
 }
 
 pub(super) fn or(value: Option<impl Display>, otherwise: &str) -> String {

@@ -1,4 +1,4 @@
-//! The commands that read or tend what the store holds: `tasks`, `audit`, `usage`, `push` and `backup`.
+//! The commands that read or tend what the store holds: `tasks`, `audit`, `push` and `backup`.
 
 use std::path::Path;
 
@@ -71,13 +71,6 @@ pub(super) async fn audit(
     )
 }
 
-pub(super) async fn usage(options: &Options) -> Result<()> {
-    let admin = connect(options)?;
-    output::list(options, &admin.ask(admin.client.usage()).await?, ["PAYER", "AGENT", "CALLS", "AMOUNT"], |usage| {
-        [usage.payer.clone(), usage.agent.to_string(), usage.calls.to_string(), usage.amount.to_string()]
-    })
-}
-
 pub(super) async fn push(command: Push, options: &Options) -> Result<()> {
     let admin = connect(options)?;
     match command {
@@ -85,7 +78,7 @@ pub(super) async fn push(command: Push, options: &Options) -> Result<()> {
             let deliveries = admin.ask(admin.client.push_list(limit)).await?;
             output::list(options, &deliveries, ["ID", "TASK", "RECEIVER", "ATTEMPTS", "NEXT", "ERROR"], |delivery| {
                 let (id, task, attempts) =
-                    (delivery.id.to_string(), delivery.task.to_string(), delivery.attempts.to_string());
+                    (delivery.id.to_string(), output::or(delivery.task, ""), delivery.attempts.to_string());
                 [
                     id,
                     task,

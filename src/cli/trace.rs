@@ -19,8 +19,7 @@ pub(super) async fn run(task: Id, options: &Options) -> Result<()> {
         draw(&runs, root, format!("{} -> ", root.caller), "", &mut rows);
     }
     output::list(options, &rows, ["AGENT", "OUTCOME", "MS", "COST", "TASK"], Clone::clone)?;
-    let total = runs.iter().map(|run| cost(run).millionths()).sum();
-    Ok(output::line(format_args!("Total cost: {}", Money::from_millionths(total)))?)
+    Ok(output::line(format_args!("Total cost: {}", runs.iter().map(cost).sum::<Money>()))?)
 }
 
 /// `branch` stands before this run's name, and `trunk` before the branches beneath it.

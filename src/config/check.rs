@@ -7,10 +7,13 @@ use std::sync::Arc;
 use http::HeaderName;
 use serde::Deserialize;
 
-use super::file::{AgentTable, File, OrgTable};
-use super::location::http_url;
+use super::file::{AgentTable, File};
+use super::location::{Mistake, http_url};
 use super::problem::Source;
-use super::{AgentConfig, Config, Kind, Location, MASTER_KEY_FILE, Org, Problem, Server, check_tools, warnings};
+use super::{
+    AgentConfig, Config, Egress, Kind, Location, MASTER_KEY_FILE, Org, Problem, Server, TokenSource, check_tools,
+    warnings,
+};
 use crate::model::{Money, Pattern, Principal};
 
 /// Keeps every sum in the ledger far from the end of its range.
@@ -53,14 +56,21 @@ impl<'a> Checker<'a> {
         let mut config = Config {
             server: self.server(file.server)?,
             limits: file.limits,
-            egress: file.egress,
+            egress: self.egress(file.egress)?,
+            billing: file
+                .billing
+                .checked(&self.folder)
+                .map_err(|(setting, cause)| self.source.at(&["billing", setting], cause))?,
             orgs: HashMap::default(),
             agents: HashMap::default(),
             warnings: Vec::new(),
             master_key_file: self.folder.join(MASTER_KEY_FILE),
         };
+        if let Some((name, (setting, cause))) = file.plans.iter().find_map(|(name, plan)| Some((name, plan.flaw()?))) {
+            return Err(self.source.at(&["plans", name, setting], cause));
+        }
         for (name, table) in &file.orgs {
-            self.add_org(&mut config, name, table)?;
+            self.add_org(&mut config, name, table.checked(&file.plans, &self.folder))?;
         }
         for (kind, tables) in [(Kind::Sibling, &file.agents), (Kind::Peer, &file.peers)] {
             for (name, table) in tables {
@@ -75,6 +85,7 @@ impl<'a> Checker<'a> {
         let mut agents: Vec<_> = config.agents.values().collect();
         agents.sort_by_key(|agent| &agent.name);
         agents.iter().try_for_each(|agent| self.targets_exist(&config, agent))?;
+        self.secrets_are_not_shared(&agents)?;
         config.warnings = warnings::find(&config, &agents, &self.source);
         Ok(config)
     }
@@ -109,18 +120,55 @@ impl<'a> Checker<'a> {
         Ok(server)
     }
 
-    fn add_org(&self, config: &mut Config, name: &str, table: &OrgTable) -> Result<(), Problem> {
-        let partner = |text: &String| match text.as_str() {
-            "*" => Ok("*".into()),
-            text => Principal::parse_org(text)
-                .map_err(|cause| self.source.at(&["orgs", name, "federates_with", text], cause)),
-        };
-        let federates_with = table.federates_with.iter().map(partner).collect::<Result<_, _>>()?;
-        let folded = Principal::parse_org(name).map_err(|cause| self.source.at(&["orgs", name], cause))?;
-        match config.orgs.insert(folded, Org { federates_with, runs_agents: false }) {
-            Some(_) => Err(self.source.at(&["orgs", name], listed_twice(name))),
-            None => Ok(()),
+    fn egress(&self, mut egress: Egress) -> Result<Egress, Problem> {
+        let at = |setting, cause: &str| self.source.at(&["egress", setting], cause);
+        if let Some(proxy) = &egress.proxy
+            && http_url(proxy, None)
+                .map_err(|cause| at("proxy", &cause.replace("`token`", "`proxy_credentials`")))?
+                .scheme()
+                != "http"
+        {
+            return Err(at("proxy", "the proxy's URL must start with http://; what passes through it is still TLS"));
         }
+        let resolved = egress.proxy_credentials.iter_mut().try_for_each(|source| source.resolve(&self.folder));
+        resolved.map(|()| egress).map_err(|cause| at("proxy_credentials", &cause))
+    }
+
+    fn add_org(&self, config: &mut Config, name: &str, org: Result<Org, Mistake>) -> Result<(), Problem> {
+        let at = |setting, cause: &str| self.source.at(&["orgs", name, setting], cause);
+        let org = org.map_err(|(setting, cause)| at(setting, &cause))?;
+        let issuer_of = |org: &Org| org.oidc.as_ref().map(|oidc| oidc.issuer.clone());
+        if let Some((other, _)) =
+            config.orgs.iter().find(|(_, other)| org.oidc.is_some() && issuer_of(other) == issuer_of(&org))
+        {
+            return Err(at(
+                "oidc",
+                &format!("that issuer vouches for {other} already, and can for only one organization"),
+            ));
+        }
+        if org.client_ca.is_some() && config.server.tls.is_none() {
+            return Err(at("client_ca", "client certificates need tls under [server]"));
+        }
+        let folded = Principal::parse_org(name).map_err(|cause| at("", &cause.to_string()))?;
+        config.orgs.insert(folded, org).map_or(Ok(()), |_| Err(at("", &listed_twice(name))))
+    }
+
+    /// One organization's endpoint must never be shown another's credential.
+    fn secrets_are_not_shared(&self, agents: &[&Arc<AgentConfig>]) -> Result<(), Problem> {
+        let mut holders = HashMap::new();
+        for agent in agents {
+            let Location::Remote(remote) = &agent.location else { continue };
+            for source in remote.sources() {
+                let TokenSource::Secret(name) = source else { continue };
+                let holder = *holders.entry(name).or_insert(&agent.name);
+                if holder.org() != agent.name.org() {
+                    let cause =
+                        format!("the secret {name} is that of {holder}, in another organization; store one for each");
+                    return Err(self.source.at(&[agent.kind.table(), agent.name.as_str(), "token"], cause));
+                }
+            }
+        }
+        Ok(())
     }
 
     fn add_agent(&self, config: &mut Config, kind: Kind, written: &str, table: &AgentTable) -> Result<(), Problem> {
@@ -143,7 +191,12 @@ impl<'a> Checker<'a> {
                 "a peer gets no run token to link its calls with",
             ),
             (names_anonymous(&table.outbound), "outbound", "anonymous cannot be called"),
-            (table.price > HIGHEST_PRICE, "price", "a price must be at most 1000000"),
+            (!(Money::ZERO..=HIGHEST_PRICE).contains(&table.price), "price", "a price must be from 0 to 1000000"),
+            (
+                table.chain_budget.is_some_and(|budget| budget < table.price),
+                "chain_budget",
+                "chain_budget must cover its own price",
+            ),
         ];
         if let Some((_, setting, cause)) = mistakes.into_iter().find(|(is_made, ..)| *is_made) {
             return Err(at(setting, cause));
@@ -161,6 +214,7 @@ impl<'a> Checker<'a> {
             outbound: table.outbound.clone().unwrap_or_default(),
             requesters: table.requesters.clone(),
             price: table.price,
+            chain_budget: table.chain_budget,
             allow_revisit: table.allow_revisit,
             require_link: table.require_link,
             parallel: table.parallel.unwrap_or(true),

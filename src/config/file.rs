@@ -9,7 +9,8 @@ use schemars::JsonSchema;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
-use super::{Limits, Span};
+use super::orgs::OrgTable;
+use super::{Billing, Limits, Plan, Span};
 use crate::model::{Money, Pattern, Principal};
 use crate::protocol::{Binding, Version};
 
@@ -20,6 +21,9 @@ pub(super) struct File {
     pub server: Server,
     pub limits: Limits,
     pub egress: Egress,
+    pub billing: Billing,
+    /// Plans, by name.
+    pub plans: BTreeMap<String, Plan>,
     /// Organizations, by name.
     pub orgs: BTreeMap<String, OrgTable>,
     /// The agents that run behind this gateway, by org/name.
@@ -67,13 +71,12 @@ pub struct Egress {
     #[serde(deserialize_with = "address_ranges")]
     #[schemars(with = "Vec<String>")]
     pub allow: Vec<IpNet>,
-}
-
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub(super) struct OrgTable {
-    /// The organizations with which calls may pass, or *.
-    pub federates_with: Vec<String>,
+    /// An HTTP proxy through which peers, key sets and billing services are reached.
+    pub proxy: Option<String>,
+    /// The proxy's user:password.
+    pub proxy_credentials: Option<TokenSource>,
+    /// Hosts that are reached without the proxy, with their subdomains.
+    pub no_proxy: Vec<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -98,6 +101,14 @@ pub(super) struct AgentTable {
     pub forward_headers: Vec<String>,
     /// The bearer token that the gateway shows it.
     pub token: Option<TokenSource>,
+    /// The header that takes the token as it is, in place of Authorization: Bearer.
+    pub token_header: Option<String>,
+    /// Gets its bearer tokens by OAuth 2 client credentials.
+    pub oauth: Option<OAuth>,
+    /// The certificate that the gateway shows it.
+    pub client_cert: Option<ClientCert>,
+    /// For a peer that is a Legate gateway: calls are authenticated by the signed chain alone.
+    pub auth: Option<Auth>,
     /// A PEM file with the only certificate authorities to trust for it.
     pub ca: Option<PathBuf>,
     /// Whether its card needs no key.
@@ -116,6 +127,8 @@ pub(super) struct AgentTable {
     /// The charge for each call, paid by the caller's organization.
     #[serde(default)]
     pub price: Money,
+    /// The most that a chain which begins at it may cost.
+    pub chain_budget: Option<Money>,
     /// Whether it may be asked again further down a chain that it is in.
     #[serde(default)]
     pub allow_revisit: bool,
@@ -142,6 +155,34 @@ pub enum TokenSource {
     Env(String),
     /// A file that holds the token.
     File(PathBuf),
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct OAuth {
+    pub token_url: String,
+    pub client_id: String,
+    pub client_secret: TokenSource,
+    pub scope: Option<String>,
+    pub audience: Option<String>,
+    /// Sends the id and the secret in the form, for servers that do not take HTTP Basic.
+    #[serde(default)]
+    pub in_body: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ClientCert {
+    /// The certificate chain's file, in PEM.
+    pub cert: PathBuf,
+    /// The private key, in PEM.
+    pub key: TokenSource,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Auth {
+    Signed,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]

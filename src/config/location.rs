@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use url::{Host, Url};
 
 use super::file::AgentTable;
-use super::{Kind, TokenSource, secret_name};
+use super::{ClientCert, Kind, OAuth, TokenSource, secret_name};
 use crate::protocol::{Binding, Version};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -27,11 +27,17 @@ pub struct Remote {
     pub streaming: Option<bool>,
     pub signing_keys: Option<PathBuf>,
     pub token: Option<TokenSource>,
+    pub token_header: Option<http::HeaderName>,
+    pub oauth: Option<OAuth>,
+    pub client_cert: Option<ClientCert>,
+    pub is_peer: bool,
+    /// Whether every request to it bears a signed chain, as its only credential.
+    pub is_signed: bool,
     pub ca: Option<PathBuf>,
 }
 
 /// The name of the setting at fault, and the cause.
-type Mistake = (&'static str, String);
+pub(super) type Mistake = (&'static str, String);
 
 impl Location {
     pub(super) fn read(table: &AgentTable, kind: Kind, folder: &Path) -> Result<Self, Mistake> {
@@ -52,11 +58,35 @@ impl Location {
         let url = checked("url", if socket.is_some() { "http://localhost/" } else { url }, None)?;
         let relative =
             |setting, text: &Option<String>| text.as_deref().map(|text| checked(setting, text, Some(&url))).transpose();
-        let token = table.token.clone().map(|source| match source {
-            TokenSource::Secret(name) => secret_name(&name).map(TokenSource::Secret).map_err(|cause| ("token", cause)),
-            TokenSource::File(path) => Ok(TokenSource::File(folder.join(path))),
-            TokenSource::Env(_) => Ok(source),
-        });
+        let (mut token, mut oauth, mut client_cert) =
+            (table.token.clone(), table.oauth.clone(), table.client_cert.clone());
+        token.iter_mut().try_for_each(|token| token.resolve(folder)).map_err(|cause| ("token", cause))?;
+        if let Some(oauth) = &mut oauth {
+            secure_url(&oauth.token_url).and(oauth.client_secret.resolve(folder)).map_err(|cause| ("oauth", cause))?;
+        }
+        if let Some(given) = &mut client_cert {
+            given.cert = folder.join(&given.cert);
+            given.key.resolve(folder).map_err(|cause| ("client_cert", cause))?;
+        }
+        let mistakes = [
+            (token.is_some() && oauth.is_some(), "oauth", "give either token or oauth"),
+            (table.token_header.is_some() && token.is_none(), "token_header", "token_header needs a token"),
+            (table.auth.is_some() && kind != Kind::Peer, "auth", "only a peer is called with a signed chain"),
+            (
+                table.auth.is_some() && (token.is_some() || oauth.is_some()),
+                "auth",
+                "a signed call needs no token or oauth",
+            ),
+            (
+                client_cert.is_some() && url.scheme() != "https",
+                "client_cert",
+                "a client certificate needs an https:// URL",
+            ),
+        ];
+        if let Some((_, setting, cause)) = mistakes.into_iter().find(|(is_made, ..)| *is_made) {
+            return Err((setting, cause.into()));
+        }
+        let token_header = table.token_header.as_deref().map(str::parse).transpose();
         Ok(Self::Remote(Box::new(Remote {
             card_url: relative("card_url", &table.card_url)?,
             endpoint: relative("endpoint", &table.endpoint)?,
@@ -64,12 +94,42 @@ impl Location {
             version: table.version,
             streaming: table.streaming,
             signing_keys: table.signing_keys.as_ref().map(|path| folder.join(path)),
-            token: token.transpose()?,
+            token,
+            token_header: token_header.map_err(|_| ("token_header", "that is not a header's name".into()))?,
+            oauth,
+            client_cert,
+            is_peer: kind == Kind::Peer,
+            is_signed: table.auth.is_some(),
             ca: table.ca.as_ref().map(|path| folder.join(path)),
             url,
             socket,
         })))
     }
+}
+
+impl Remote {
+    /// Every credential that it is shown.
+    pub fn sources(&self) -> impl Iterator<Item = &TokenSource> {
+        let more =
+            self.oauth.iter().map(|oauth| &oauth.client_secret).chain(self.client_cert.iter().map(|cert| &cert.key));
+        self.token.iter().chain(more)
+    }
+}
+
+impl TokenSource {
+    pub(super) fn resolve(&mut self, folder: &Path) -> Result<(), String> {
+        match self {
+            Self::Secret(name) => *name = secret_name(name)?,
+            Self::File(path) => *path = folder.join(&*path),
+            Self::Env(_) => {}
+        }
+        Ok(())
+    }
+}
+
+/// For an address that is trusted with a credential, or to give keys.
+pub(crate) fn secure_url(text: &str) -> Result<Url, String> {
+    private_enough(http_url(text.trim(), None)?, Kind::Peer)
 }
 
 /// No message repeats the text, which may hold a credential.
@@ -95,7 +155,7 @@ fn private_enough(url: Url, kind: Kind) -> Result<Url, String> {
         None => false,
     };
     if kind == Kind::Peer && url.scheme() == "http" && !is_loopback {
-        return Err("a peer needs an https:// URL; plain HTTP is allowed only on loopback".into());
+        return Err("this needs an https:// URL; plain HTTP is allowed only on loopback".into());
     }
     Ok(url)
 }

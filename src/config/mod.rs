@@ -1,9 +1,11 @@
 //! The configuration file, parsed into checked types.
 
+mod billing;
 mod check;
 mod file;
 mod limits;
 mod location;
+mod orgs;
 mod problem;
 mod units;
 mod warnings;
@@ -15,9 +17,12 @@ use std::time::Duration;
 
 use compact_str::CompactString;
 
-pub use file::{CardStyle, Edge, Egress, Server, TlsFiles, TokenSource};
+pub use billing::{Billing, CloudEvents, Plan, Stripe};
+pub use file::{CardStyle, ClientCert, Edge, Egress, OAuth, Server, TlsFiles, TokenSource};
 pub use limits::Limits;
+pub(crate) use location::secure_url;
 pub use location::{Location, Remote};
+pub use orgs::{Oidc, Org};
 pub use problem::Problem;
 pub(crate) use problem::suggestion;
 pub use units::{Size, Span};
@@ -32,20 +37,13 @@ pub struct Config {
     pub server: Server,
     pub limits: Limits,
     pub egress: Egress,
+    pub billing: Billing,
     pub orgs: HashMap<CompactString, Org, foldhash::fast::RandomState>,
     /// Siblings and peers alike.
     pub agents: HashMap<Principal, Arc<AgentConfig>, foldhash::fast::RandomState>,
     /// What is allowed but probably not meant.
     pub warnings: Vec<Problem>,
     pub master_key_file: PathBuf,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Org {
-    /// Names of organizations, or `*`.
-    pub federates_with: Vec<CompactString>,
-    /// Whether it has a sibling on this gateway, and so a say in who crosses its boundary.
-    pub runs_agents: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,6 +64,7 @@ pub struct AgentConfig {
     pub outbound: Vec<Pattern>,
     pub requesters: Option<Vec<Pattern>>,
     pub price: Money,
+    pub chain_budget: Option<Money>,
     pub allow_revisit: bool,
     pub require_link: bool,
     pub parallel: bool,

@@ -25,8 +25,8 @@ impl FromStr for Span {
             return Err(format!("{text:?} could mean minutes or months; write it like \"5m\" or \"150d\""));
         }
         match humantime::parse_duration(&text.trim().to_ascii_lowercase()) {
-            Ok(span) if span.is_zero() || span > LONGEST_SPAN => {
-                Err(format!("{text:?} must be above zero and within 100 years"))
+            Ok(span) if span.as_millis() == 0 || span > LONGEST_SPAN => {
+                Err(format!("{text:?} must be above zero, from 1ms to 100 years"))
             }
             Ok(span) => Ok(Self(span)),
             Err(_) => Err(format!("{text:?} is not a duration; write it like \"30s\", \"5m\" or \"7d\"")),
@@ -87,6 +87,8 @@ schema_as_text! {
     Span = "Duration", "A length of time, such as 30s, 5m or 7d.";
     Size = "Size", "A number of bytes, such as 64KiB or 72MiB.";
     crate::model::Money = "Amount", "A decimal amount with at most six places, such as 0.002.";
+    crate::model::Rate = "Rate", "Calls in a length of time, such as 100/s, 60/m, 1000/h or 5000/d.";
+    crate::model::Period = "Period", "A year, month or day in UTC, such as 2027-01, or two with .. between them.";
     crate::model::Pattern = "Pattern", "org/name, org/*, * or anonymous.";
     crate::model::Principal = "Name", "org/name.";
 }

@@ -14,6 +14,14 @@ pub(super) fn find(config: &Config, agents: &[&Arc<AgentConfig>], source: &Sourc
             source.at(&["server", "listen"], "set public_url, or cards will give an address that nobody can dial"),
         );
     }
+    for (name, _) in
+        config.orgs.iter().filter(|(_, org)| org.stripe_customer.is_some() && config.billing.stripe.is_none())
+    {
+        warnings.push(
+            source
+                .at(&["orgs", name, "stripe_customer"], "nothing is sent to Stripe until there is a [billing.stripe]"),
+        );
+    }
     for agent in agents {
         let name = &agent.name;
         let mut warn = |setting: &str, item: &str, cause: String| {

@@ -7,23 +7,27 @@ use httpdate::HttpDate;
 
 use super::Body;
 use super::response::{JSON, whole};
-use crate::broker::{Broker, Caller};
+use crate::broker::{Broker, Caller, Visitor};
 use crate::model::{Principal, Refusal};
 use crate::policy;
+use crate::protocol::chain_token::Asked;
 use crate::upstream::Target;
 
 const DECIDING_HEADERS: HeaderValue = HeaderValue::from_static("Authorization, X-API-Key, Origin");
 
 pub(super) async fn one(
     broker: &Broker,
-    caller: &Caller,
+    visitor: Visitor,
     agent: &Principal,
     request: &HeaderMap,
 ) -> Result<Response<Body>, Refusal> {
-    let directory = broker.directory.load_full();
-    let target = directory
-        .target(agent)
-        .filter(|target| policy::may_read_card(&directory.config, caller.claim(), &target.config));
+    let (caller, directory) = (visitor.asking(broker, agent, Asked::CARD)?, broker.directory.load_full());
+    let is_for_its_gateway = |target: &Target| {
+        caller.asking_gateway().is_some_and(|org| policy::org_may_call(&directory.config, org, &target.config))
+    };
+    let target = directory.target(agent).filter(|target| {
+        policy::may_read_card(&directory.config, caller.claim(), &target.config) || is_for_its_gateway(target)
+    });
     let target = target.ok_or_else(|| policy::as_told_to_caller(caller.name(), agent, None))?;
     let card = broker.served_card(&directory, target).await?;
 

@@ -14,11 +14,13 @@ use tonic::Status;
 use tonic::codec::CompressionEncoding;
 
 use super::Body;
-use super::request::{Received, receive, stated_version};
+use super::request::{MOST_VALUES, Received, receive, stated_version};
 use crate::broker::{Broker, Reply};
 use crate::model::{Principal, Reason};
+use crate::protocol::chain_token::Asked;
 use crate::protocol::grpc::{Frames, Shape, encode_error, shapes};
 use crate::protocol::{Code, Encode, Error, Operation, Request, Version, check_depth};
+use crate::vault::hide_run_tokens;
 
 type Messages = BoxStream<'static, Result<Bytes, Status>>;
 
@@ -55,18 +57,24 @@ async fn answer(
     broker: &Arc<Broker>,
     operation: Operation,
     head: &Parts,
-    mut received: Received,
+    Received { visitor, mut lease, .. }: Received,
     message: Bytes,
 ) -> Result<tonic::Response<Messages>, Error> {
     let (request_shape, shape) = shapes(operation);
-    let params = (request_shape.to_json)(message)
+    let limits = broker.directory.load().config.limits.clone();
+    // It may have been compressed.
+    lease.try_grow(message.len(), limits.max_buffered.0)?;
+    let params = (request_shape.to_json)(message.clone(), MOST_VALUES)
         .map_err(|cause| Code::InvalidParams.error(format!("Invalid params: {cause}")))?;
     let agent = addressee(broker, &params["tenant"])?;
-    received.content = params.to_string().into();
-    drop(params);
-    let (call, json) = received.into_call(broker, agent, &head.headers);
+    let caller = visitor.asking(broker, &agent, Asked { verb: "POST", target: operation.name(), body: &message })?;
+    let (call, json) = (
+        broker.call_with_headers(caller, agent, &head.headers, lease),
+        hide_run_tokens(params.to_string().into(), None),
+    );
+    drop((params, message));
     Version::check_stated(stated_version(head))?;
-    check_depth(&json, broker.directory.load().config.limits.max_json_depth)?;
+    check_depth(&json, limits.max_json_depth)?;
     let request = Request::decode(operation, Version::V1_0, &String::from_utf8_lossy(&json))?;
     drop(json);
 

@@ -17,8 +17,11 @@ use crate::protocol::{Code, Error, Version};
 
 pub(super) async fn serve(broker: Arc<Broker>, agent: Principal, head: Parts, body: Incoming) -> Response<Body> {
     let responding = {
-        let (call, json) = match receive(&broker, Some(&agent), &head, body).await {
-            Ok(received) => received.into_call(&broker, agent, &head.headers),
+        let (call, json) = match receive(&broker, Some(&agent), &head, body)
+            .await
+            .and_then(|received| received.into_call(&broker, agent, &head, ""))
+        {
+            Ok(received) => received,
             Err(refusal) => return refused(refusal),
         };
         let (envelope, request) =
@@ -42,7 +45,7 @@ pub(super) fn refused(refused: Refusal) -> Response<Body> {
 
 /// The Python SDK hides the body of any status but 200, so only those that proxies and clients act on are kept.
 pub(super) fn keeps_status(reason: Reason) -> bool {
-    matches!(reason, Reason::Unauthenticated | Reason::TooLarge | Reason::Overloaded)
+    matches!(reason, Reason::Unauthenticated | Reason::TooLarge | Reason::RateLimited | Reason::Overloaded)
 }
 
 impl Wire for Envelope {
@@ -76,6 +79,6 @@ impl Wire for Envelope {
         };
         let mut json = Vec::new();
         self.encode_error(error, &mut json);
-        Some(with_status(status, whole(JSON, json)))
+        Some(with_status(status, error.retry_after(), whole(JSON, json)))
     }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
+use arc_swap::{ArcSwap, ArcSwapOption};
 use futures_util::FutureExt;
 use http::{Request, Response};
 use hyper::body::Incoming;
@@ -22,6 +22,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::Body;
+use super::request::ClientChain;
 use super::response::refusal;
 use crate::model::Reason;
 use crate::upstream::Directory;
@@ -40,25 +41,28 @@ pub trait Handler: Send + Sync + 'static {
     fn handle(self: Arc<Self>, request: Request<Incoming>) -> impl Future<Output = Response<Body>> + Send;
 }
 
+/// A reload replaces it for the connections that follow.
+pub type Tls = Arc<ArcSwapOption<rustls::ServerConfig>>;
+
 pub struct Listener {
     tcp: TcpListener,
-    tls: Option<TlsAcceptor>,
+    tls: Tls,
 }
 
 /// What all of one listener's connections share.
 struct Shared<H> {
     handler: Arc<H>,
     directory: Arc<ArcSwap<Directory>>,
-    tls: Option<TlsAcceptor>,
+    tls: Tls,
     stop: CancellationToken,
 }
 
 impl Listener {
-    pub fn bind(address: SocketAddr, tls: Option<Arc<rustls::ServerConfig>>) -> io::Result<Self> {
+    pub fn bind(address: SocketAddr, tls: Tls) -> io::Result<Self> {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
         socket.bind(address)?;
-        Ok(Self { tcp: socket.listen(BACKLOG)?, tls: tls.map(TlsAcceptor::from) })
+        Ok(Self { tcp: socket.listen(BACKLOG)?, tls })
     }
 
     pub fn address(&self) -> io::Result<SocketAddr> {
@@ -97,32 +101,47 @@ impl<H: Handler> Shared<H> {
         let header_timeout = self.directory.load().config.limits.header_timeout.0;
         let opening = Box::pin(self.stop.run_until_cancelled(timeout(header_timeout, self.open(tcp))));
         match opening.await {
-            Some(Ok(Ok((io, true)))) => Box::pin(self.http2(io, header_timeout)).await,
-            Some(Ok(Ok((io, false)))) => self.http1(io, header_timeout).await,
+            Some(Ok(Ok((io, chain, true)))) => Box::pin(self.http2(io, chain, header_timeout)).await,
+            Some(Ok(Ok((io, chain, false)))) => self.http1(io, chain, header_timeout).await,
             _ => {}
         }
     }
 
     /// The flag says whether the caller speaks HTTP/2.
-    async fn open(&self, tcp: TcpStream) -> io::Result<(Box<dyn Io>, bool)> {
+    async fn open(&self, tcp: TcpStream) -> io::Result<(Box<dyn Io>, Option<ClientChain>, bool)> {
         tcp.set_nodelay(true)?;
         // Closes on a caller that has stopped reading, which would otherwise keep its answer in memory.
         #[cfg(target_os = "linux")]
         socket2::SockRef::from(&tcp)
             .set_tcp_user_timeout(Some(self.directory.load().config.limits.body_timeout.0.min(LONGEST_STALL)))?;
-        if let Some(acceptor) = &self.tls {
-            let tls = acceptor.accept(tcp).await?;
+        if let Some(config) = self.tls.load_full() {
+            let tls = TlsAcceptor::from(config).accept(tcp).await?;
             let is_http2 = tls.get_ref().1.alpn_protocol() == Some(b"h2");
-            return Ok((Box::new(tls), is_http2));
+            let chain = tls.get_ref().1.peer_certificates().map(|chain| ClientChain(chain.into()));
+            return Ok((Box::new(tls), chain, is_http2));
         }
         let mut start = [0; 4];
         tcp.peek(&mut start).await?;
-        Ok((Box::new(tcp), &start == b"PRI "))
+        Ok((Box::new(tcp), None, &start == b"PRI "))
+    }
+
+    fn handle(
+        &self,
+        mut request: Request<Incoming>,
+        chain: Option<ClientChain>,
+    ) -> impl Future<Output = Result<Response<Body>, Infallible>> + use<H> {
+        chain.map(|chain| request.extensions_mut().insert(chain));
+        self.handler.clone().handle(request).map(Ok)
     }
 
     // Not `async`, in which the compiler cannot show an upgradeable connection to be `Send`.
-    fn http1(&self, io: Box<dyn Io>, header_timeout: Duration) -> impl Future<Output = ()> + Send {
-        let service = service_fn(|request| self.handler.clone().handle(request).map(Ok::<_, Infallible>));
+    fn http1(
+        &self,
+        io: Box<dyn Io>,
+        chain: Option<ClientChain>,
+        header_timeout: Duration,
+    ) -> impl Future<Output = ()> + Send {
+        let service = service_fn(move |request| self.handle(request, chain.clone()));
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(header_timeout)
@@ -132,11 +151,11 @@ impl<H: Handler> Shared<H> {
         close_when(Box::pin(connection), self.stop.cancelled(), http1::UpgradeableConnection::graceful_shutdown)
     }
 
-    async fn http2(&self, io: Box<dyn Io>, header_timeout: Duration) {
+    async fn http2(&self, io: Box<dyn Io>, chain: Option<ClientChain>, header_timeout: Duration) {
         let was_used = AtomicBool::new(false);
         let service = service_fn(|request| {
             was_used.store(true, Ordering::Relaxed);
-            self.handler.clone().handle(request).map(Ok::<_, Infallible>)
+            self.handle(request, chain.clone())
         });
         let connection = http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())

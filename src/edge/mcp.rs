@@ -6,7 +6,7 @@ use std::sync::Arc;
 use http::Response;
 use http::header::ORIGIN;
 use http::request::Parts;
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use rmcp::model::{
     CacheScope, CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
@@ -20,13 +20,15 @@ use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::Value;
 
 use super::replying::keep_alive;
+use super::request::MOST_VALUES;
 use super::response::{JSON, refusal};
 use super::session::Session;
 use super::{Body, cors};
 use crate::broker::delegation::{OPERATIONS, Operation};
 use crate::broker::{Broker, Caller};
+use crate::model::Reason;
 use crate::policy::DELEGATION_TOOL;
-use crate::protocol::{Encode, Version};
+use crate::protocol::{Encode, Version, has_more_values, quote_large_integers};
 
 /// A result is sent twice, once of them escaped, and some clients stop at 1 MiB.
 const ROOM: usize = 192 * 1024;
@@ -53,13 +55,19 @@ impl Mcp {
         if head.headers.get(ORIGIN).is_some_and(|origin| !cors::allows(&broker, origin)) {
             return cors::forbidden();
         }
+        let budget = broker.budget.clone();
         let request = match Session::open(broker, head, body).await {
-            Ok(request) => request,
+            Ok(request) if has_more_values(request.body(), MOST_VALUES) => {
+                return refusal(Reason::TooLarge.because(format!(
+                    "the request has more than {MOST_VALUES} values; send large content as text or files"
+                )));
+            }
+            Ok(request) => request.map(Full::new),
             Err(refused) => return refusal(refused),
         };
         let answer = async move {
             let (head, body) = self.0.handle(request).await.into_parts();
-            Some(Response::from_parts(head, body.collect().await.ok()?.to_bytes()))
+            Some(Response::from_parts(head, budget.counted(body.collect().await.ok()?.to_bytes().into())))
         };
         keep_alive(answer, true).await
     }
@@ -76,9 +84,9 @@ impl ServerHandler for Tools {
         _: Option<PaginatedRequestParams>,
         context: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        let (session, caller) = identify(&context)?;
+        let (session, caller) = identify(&context).await?;
         let mut tools = Vec::new();
-        for operation in OPERATIONS.iter().filter(|operation| operation.is_open_to(&caller)) {
+        for operation in OPERATIONS.iter().filter(|operation| operation.check_tools(&caller).is_ok()) {
             let agents =
                 if operation.name == DELEGATION_TOOL { agents(&session.broker, &caller).await } else { String::new() };
             tools.push(tool(operation, &agents));
@@ -96,7 +104,7 @@ impl ServerHandler for Tools {
         let params = Value::Object(request.arguments.unwrap_or_default()).to_string();
         // A model can act on a tool's error, where a protocol error would end its turn.
         Ok(CallToolResponse::Complete(match session(&context)?.invoke(operation, params.into(), ROOM).await {
-            Ok(json) => success(json.get()),
+            Ok((json, _)) => success(json.get()),
             Err(error) => CallToolResult::error(vec![ContentBlock::text(
                 error.to_string().chars().take(4096).collect::<String>(),
             )]),
@@ -108,7 +116,7 @@ impl ServerHandler for Tools {
         request: ReadResourceRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<ReadResourceResponse, ErrorData> {
-        let (session, caller) = identify(&context)?;
+        let (session, caller) = identify(&context).await?;
         let artifact = session.broker.follow_link(&caller, &request.uri).await;
         let json =
             artifact.map_err(|error| ErrorData::resource_not_found(error.to_string(), None))?.to_json(Version::V1_0);
@@ -122,9 +130,9 @@ fn session(context: &RequestContext<RoleServer>) -> Result<&Session, ErrorData> 
     session.ok_or_else(|| ErrorData::internal_error("The request has lost its session", None))
 }
 
-fn identify(context: &RequestContext<RoleServer>) -> Result<(&Session, Caller), ErrorData> {
+async fn identify(context: &RequestContext<RoleServer>) -> Result<(&Session, Caller), ErrorData> {
     let session = session(context)?;
-    Ok((session, session.caller().map_err(|refusal| ErrorData::invalid_request(refusal.to_string(), None))?))
+    Ok((session, session.caller().await.map_err(|refusal| ErrorData::invalid_request(refusal.to_string(), None))?))
 }
 
 fn tool(operation: &Operation, more: &str) -> Tool {
@@ -153,7 +161,7 @@ async fn agents(broker: &Broker, caller: &Caller) -> String {
 }
 
 fn success(json: &str) -> CallToolResult {
-    let structured: Value = serde_json::from_str(json).unwrap_or_default();
+    let structured: Value = serde_json::from_slice(&quote_large_integers(json.as_bytes())).unwrap_or_default();
     let outcomes = structured["steps"].as_array().map_or(std::slice::from_ref(&structured), Vec::as_slice);
     let artifacts = outcomes.iter().filter_map(|outcome| outcome["artifacts"].as_array()).flatten();
     let links = artifacts.filter(|artifact| artifact.get("parts").is_none()).filter_map(|artifact| {
@@ -161,6 +169,6 @@ fn success(json: &str) -> CallToolResult {
         Some(ContentBlock::resource_link(resource.with_size(artifact["size"].as_u64()?)))
     });
     let mut result = CallToolResult::success([ContentBlock::text(json)].into_iter().chain(links).collect());
-    result.structured_content = Some(structured);
+    result.structured_content = Some(structured).filter(Value::is_object);
     result
 }

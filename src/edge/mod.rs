@@ -15,7 +15,7 @@ mod rpc;
 mod session;
 mod tls;
 
-pub use listener::{Handler, Listener};
+pub use listener::{Handler, Listener, Tls};
 pub use request::bearer_token;
 pub use response::{Body, plain};
 pub use router::Edge;

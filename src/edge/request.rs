@@ -1,5 +1,6 @@
 //! What every binding reads from a request: the credential, the gateway's headers and the body.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -8,17 +9,21 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderName};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
+use rustls::pki_types::CertificateDer;
 use tokio::time::timeout;
 
-use crate::broker::{Broker, Call, Caller};
+use crate::broker::{Broker, Call, Shown, Visitor};
 use crate::config::Limits;
 use crate::model::{Lease, Principal, Reason, Refusal};
+use crate::protocol::chain_token::Asked;
 use crate::protocol::{Code, ProtocolError};
-use crate::upstream::A2A_VERSION;
 use crate::upstream::http::Gathering;
+use crate::upstream::{A2A_VERSION, LEGATE_CHAIN};
 use crate::vault::hide_run_tokens;
 
 pub(super) const API_KEY: HeaderName = HeaderName::from_static("x-api-key");
+/// In a request that has to be built as a tree, which gRPC's and MCP's are.
+pub(super) const MOST_VALUES: usize = 100_000;
 /// How long the rest of a refused body is read and thrown away.
 const LINGER: Duration = Duration::from_secs(5);
 
@@ -27,9 +32,21 @@ pub fn bearer_token(headers: &HeaderMap) -> Option<&[u8]> {
     scheme.eq_ignore_ascii_case(b"bearer ").then(|| token.trim_ascii())
 }
 
-pub(super) fn caller(broker: &Broker, headers: &HeaderMap) -> Result<Caller, Refusal> {
+/// The certificates that a connection's client has shown.
+#[derive(Clone)]
+pub(super) struct ClientChain(pub Arc<[CertificateDer<'static>]>);
+
+pub(super) fn shown<'a>(headers: &'a HeaderMap, certificates: Option<&'a ClientChain>) -> Shown<'a> {
     let other = || headers.get(API_KEY).or(headers.get(AUTHORIZATION)).map(|value| value.as_bytes());
-    broker.authenticate(bearer_token(headers).or_else(other))
+    Shown {
+        token: bearer_token(headers).or_else(other),
+        chain: headers.get(LEGATE_CHAIN).map(|value| value.as_bytes()),
+        certificate: certificates.map(|chain| &*chain.0),
+    }
+}
+
+pub(super) async fn visitor(broker: &Broker, head: &Parts) -> Result<Visitor, Refusal> {
+    broker.authenticate(shown(&head.headers, head.extensions.get())).await
 }
 
 /// The `A2A-Version` header, or the query parameter of that name.
@@ -48,8 +65,8 @@ pub(super) fn wrong_media_type(headers: &HeaderMap) -> Option<ProtocolError> {
 
 /// A request whose caller is known, and whose body has been read.
 pub(super) struct Received {
-    pub caller: Caller,
-    lease: Lease,
+    pub visitor: Visitor,
+    pub lease: Lease,
     pub content: Bytes,
 }
 
@@ -61,11 +78,11 @@ pub(super) async fn receive(
     mut body: Incoming,
 ) -> Result<Received, Refusal> {
     let received = async {
-        let caller = caller(broker, &head.headers)?;
-        broker.screen(&caller, agent)?;
+        let visitor = visitor(broker, head).await?;
+        broker.screen(&visitor, agent)?;
         let (directory, mut lease) = (broker.directory.load_full(), broker.budget.lease());
         let content = read(&mut body, &directory.config.limits, &mut lease).await?;
-        Ok(Received { caller, lease, content })
+        Ok(Received { visitor, lease, content })
     };
     let received = received.await;
     // Closing on a caller that is still sending would reset the connection before it has read why.
@@ -76,10 +93,18 @@ pub(super) async fn receive(
 }
 
 impl Received {
-    /// Also returns the content, which must be JSON by now.
-    pub fn into_call(self, broker: &Broker, agent: Principal, headers: &HeaderMap) -> (Call, Bytes) {
+    /// For a JSON binding. `target` is the request's path and query below the agent's address.
+    pub fn into_call(
+        self,
+        broker: &Broker,
+        agent: Principal,
+        head: &Parts,
+        target: &str,
+    ) -> Result<(Call, Bytes), Refusal> {
+        let caller =
+            self.visitor.asking(broker, &agent, Asked { verb: head.method.as_str(), target, body: &self.content })?;
         // An agent that repeats its token in a message would hand it to the next agent, and to the store.
-        (broker.call_with_headers(self.caller, agent, headers, self.lease), hide_run_tokens(self.content, None))
+        Ok((broker.call_with_headers(caller, agent, &head.headers, self.lease), hide_run_tokens(self.content, None)))
     }
 }
 

@@ -33,18 +33,16 @@ pub fn plain(status: StatusCode, text: &'static str) -> Response<Body> {
 
 /// A refusal of a request whose body was not read.
 pub(super) fn refusal(refusal: Refusal) -> Response<Body> {
-    let (reason, mut json) = (refusal.reason, Vec::new());
-    Envelope::unknown().encode_error(&Error::Refused(refusal), &mut json);
-    with_status(reason.http_status(), whole(JSON, json))
+    let (error, mut json) = (Error::Refused(refusal), Vec::new());
+    Envelope::unknown().encode_error(&error, &mut json);
+    with_status(error.http_status(), error.retry_after(), whole(JSON, json))
 }
 
-pub(super) fn with_status(status: u16, mut response: Response<Body>) -> Response<Body> {
+pub(super) fn with_status(status: u16, retry_after: Option<u32>, mut response: Response<Body>) -> Response<Body> {
     *response.status_mut() = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-    let header = match response.status() {
-        StatusCode::UNAUTHORIZED => Some((WWW_AUTHENTICATE, "Bearer realm=\"legate\"")),
-        StatusCode::SERVICE_UNAVAILABLE => Some((RETRY_AFTER, "1")),
-        _ => None,
-    };
-    response.headers_mut().extend(header.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    if response.status() == StatusCode::UNAUTHORIZED {
+        response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer realm=\"legate\""));
+    }
+    response.headers_mut().extend(retry_after.map(|seconds| (RETRY_AFTER, seconds.into())));
     response
 }

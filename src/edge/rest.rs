@@ -37,8 +37,12 @@ pub(super) async fn serve(
         streams: route.operation.streams(),
     };
 
-    let (call, json) = match receive(&broker, Some(&agent), &head, body).await {
-        Ok(received) => received.into_call(&broker, agent, &head.headers),
+    let target = head.uri.query().map_or_else(|| route.path.clone(), |query| format!("{}?{query}", route.path));
+    let (call, json) = match receive(&broker, Some(&agent), &head, body)
+        .await
+        .and_then(|received| received.into_call(&broker, agent, &head, &target))
+    {
+        Ok(received) => received,
         Err(refusal) => return wire.error(&refusal.into()),
     };
     if let Some(error) = wrong_media_type(&head.headers).filter(|_| !json.is_empty()) {
@@ -63,7 +67,7 @@ impl Rest {
     fn error_with(&self, status: u16, error: &Error) -> Response<Body> {
         let mut json = Vec::new();
         encode_error(status, error, &mut json);
-        with_status(status, whole(self.media_type, json))
+        with_status(status, error.retry_after(), whole(self.media_type, json))
     }
 }
 

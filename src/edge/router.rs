@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use http::header::{ALLOW, CACHE_CONTROL, ORIGIN, VARY};
 use http::request::Parts;
 use http::{HeaderValue, Method, Request, Response, StatusCode};
@@ -76,30 +77,32 @@ impl Edge {
     }
 
     async fn page(&self, page: Page, head: &Parts) -> Result<Response<Body>, Refusal> {
-        let (broker, caller) = (&self.broker, || request::caller(&self.broker, &head.headers));
+        let (broker, visitor) = (&self.broker, || request::visitor(&self.broker, head));
+        let caller = || visitor().map(|visitor| visitor?.elsewhere());
         match page {
-            Page::Card(agent) => cards::one(broker, &caller()?, &agent, &head.headers).await,
+            Page::Card(agent) => cards::one(broker, visitor().await?, &agent, &head.headers).await,
             Page::DefaultCard => match broker.directory.load_full().config.server.default_agent.as_ref() {
-                Some(agent) => cards::one(broker, &caller()?, agent, &head.headers).await,
+                Some(agent) => cards::one(broker, visitor().await?, agent, &head.headers).await,
                 None => Ok(plain(StatusCode::NOT_FOUND, NOTHING_HERE)),
             },
             Page::Artifact => {
-                let caller = Some(caller()?).filter(|caller| !caller.name().is_anonymous()).ok_or_else(needs_key)?;
+                let caller =
+                    Some(caller().await?).filter(|caller| !caller.name().is_anonymous()).ok_or_else(needs_key)?;
                 let found = broker.follow_link(&caller, head.uri.path()).await;
                 Ok(found.map_or_else(
                     |error| rest::error(&error),
                     |artifact| whole(JSON, broker.budget.counted(artifact.to_json(Version::V1_0))),
                 ))
             }
-            Page::Agents => Ok(cards::all(broker, &caller()?).await),
+            Page::Agents => Ok(cards::all(broker, &caller().await?).await),
             Page::SigningKeys => {
-                let mut response = whole(JSON, broker.cards.keys.jwks().to_string());
+                let mut response = whole(JSON, broker.signing_keys.jwks().to_string());
                 response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("public, max-age=60"));
                 response.headers_mut().insert(VARY, HeaderValue::from_static("Origin"));
                 Ok(response)
             }
             Page::WebhookKey => {
-                let signer = broker.outbox.webhooks.keys.of(caller()?.name());
+                let signer = broker.outbox.webhooks.keys.of(caller().await?.name());
                 let key = signer.ok_or_else(|| Reason::Overloaded.because("the signing key is unusable"))?.public_key();
                 Ok(whole(JSON, serde_json::json!({"key": key}).to_string()))
             }

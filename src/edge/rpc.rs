@@ -4,17 +4,18 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use http::header::CONTENT_TYPE;
 use http::request::Parts;
 use http::{Extensions, HeaderValue, Response};
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use jsonrpsee::core::server::{PendingSubscriptionSink, SubscriptionSink};
 use jsonrpsee::server::{
     BatchRequestConfig, PingConfig, Server, ServerConfig, ServerHandle, StopHandle, stop_channel, ws,
 };
 use jsonrpsee::types::{ErrorObjectOwned, Params};
-use jsonrpsee::{Methods, RpcModule};
+use jsonrpsee::{Methods, ResponsePayload, RpcModule};
 use serde_json::value::RawValue;
 use tower::Service;
 
@@ -40,9 +41,9 @@ pub(super) struct Rpc {
     stop: (StopHandle, ServerHandle),
 }
 
-/// The HTTP status of the request's refusal, if it keeps one.
+/// The HTTP status of the request's refusal, if it keeps one, with its `Retry-After`.
 #[derive(Clone, Default)]
-struct KeptStatus(Arc<OnceLock<u16>>);
+struct KeptStatus(Arc<OnceLock<(u16, Option<u32>)>>);
 
 impl Rpc {
     pub fn new() -> Self {
@@ -51,7 +52,16 @@ impl Rpc {
         for operation in &OPERATIONS {
             let _ = module.register_async_method(operation.name, move |params, _, extensions| async move {
                 let called = async { session(&extensions)?.invoke(operation, named(&params), usize::MAX).await };
-                called.await.map_err(|error| error_object(&error, &extensions))
+                let (result, lease) = match called.await {
+                    Ok(called) => called,
+                    Err(error) => return ResponsePayload::error(error_object(&error, &extensions)),
+                };
+                let (payload, queued) = ResponsePayload::success(result).notify_on_completion();
+                // A WebSocket that is not read would otherwise gather answers without end.
+                if extensions.get::<Arc<()>>().is_some() {
+                    tokio::spawn(queued.map(move |_| drop(lease)));
+                }
+                payload
             });
         }
         let _ = module.register_subscription(
@@ -64,9 +74,9 @@ impl Rpc {
     }
 
     pub async fn serve(&self, broker: Arc<Broker>, head: Parts, body: Incoming) -> Response<Body> {
-        let limits = broker.directory.load().config.limits.clone();
+        let (limits, budget) = (broker.directory.load().config.limits.clone(), broker.budget.clone());
         let (mut request, status) = match Session::open(broker, head, body).await {
-            Ok(request) => (request, KeptStatus::default()),
+            Ok(request) => (request.map(Full::new), KeptStatus::default()),
             Err(refusal) => return refused(refusal),
         };
         if ws::is_upgrade_request(&request) {
@@ -83,7 +93,7 @@ impl Rpc {
             .max_request_body_size(limits.max_request.0.try_into().unwrap_or(u32::MAX))
             .max_response_body_size(u32::MAX)
             .max_subscriptions_per_connection(MOST_SUBSCRIPTIONS)
-            .set_message_buffer_capacity(16)
+            .set_message_buffer_capacity(2)
             .set_batch_request_config(BatchRequestConfig::Disabled)
             .enable_ws_ping(PingConfig::new().max_failures(3));
         let mut service = Server::builder()
@@ -92,17 +102,21 @@ impl Rpc {
             .build(self.methods.clone(), self.stop.0.clone());
         let answer = async move {
             let (head, body) = service.call(request).await.ok()?.into_parts();
-            Some(Response::from_parts(head, body.collect().await.ok()?.to_bytes()))
+            Some(Response::from_parts(head, budget.counted(body.collect().await.ok()?.to_bytes().into())))
         };
         let response = keep_alive(answer, false).await;
-        status.0.get().into_iter().fold(response, |response, status| with_status(*status, response))
+        status
+            .0
+            .get()
+            .into_iter()
+            .fold(response, |response, (status, retry_after)| with_status(*status, *retry_after, response))
     }
 }
 
 async fn watch_chain(params: &Params<'_>, pending: PendingSubscriptionSink, extensions: &Extensions) {
     let begun = async {
         let (session, TaskName { task_id }) = (session(extensions)?, parse(params.as_str().unwrap_or("{}"))?);
-        Ok((session, session.broker.watch_chain(session.caller()?, &task_id).await?))
+        Ok((session, session.broker.watch_chain(session.caller().await?, &task_id).await?))
     };
     let (session, watch) = match begun.await {
         Ok(begun) => begun,
@@ -112,7 +126,7 @@ async fn watch_chain(params: &Params<'_>, pending: PendingSubscriptionSink, exte
     let revoked = async {
         loop {
             tokio::time::sleep(RECHECK).await;
-            session.caller()?;
+            session.caller().await?;
         }
     };
     let ended = tokio::select! {
@@ -151,7 +165,7 @@ fn error_object(error: &Error, extensions: &Extensions) -> ErrorObjectOwned {
     if let Some((reason, status)) =
         error.reason().filter(|reason| keeps_status(*reason)).zip(extensions.get::<KeptStatus>())
     {
-        let _ = status.0.set(reason.http_status());
+        let _ = status.0.set((reason.http_status(), error.retry_after()));
     }
     let mut details = Vec::new();
     error.encode_details(&mut details);

@@ -3,50 +3,64 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures_util::FutureExt;
 use http::request::Parts;
 use http::{HeaderMap, Request};
-use http_body_util::Full;
 use hyper::body::Incoming;
+use serde_json::value::RawValue;
 
-use super::request::{caller, receive};
-use crate::broker::delegation::{Invocation, Invoked, Operation};
+use super::request::{ClientChain, receive, shown};
+use crate::broker::delegation::{Invocation, Operation};
 use crate::broker::{Broker, Caller};
-use crate::model::Refusal;
-use crate::policy::needs_key;
-use crate::protocol::check_depth;
+use crate::model::{Lease, Principal, Refusal};
+use crate::protocol::{Error, check_depth};
+use crate::upstream::LEGATE_CHAIN;
 use crate::vault::hide_run_tokens;
 
 #[derive(Clone)]
 pub(super) struct Session {
     pub broker: Arc<Broker>,
     headers: Arc<HeaderMap>,
+    certificates: Option<ClientChain>,
 }
 
 impl Session {
     /// Authenticates, reads the body, and returns the request with its session among its extensions.
-    pub async fn open(broker: Arc<Broker>, mut head: Parts, body: Incoming) -> Result<Request<Full<Bytes>>, Refusal> {
+    pub async fn open(broker: Arc<Broker>, mut head: Parts, body: Incoming) -> Result<Request<Bytes>, Refusal> {
+        head.headers.remove(LEGATE_CHAIN);
         // No agent has that name, so no anonymous caller passes.
-        let content = receive(&broker, Some(&crate::model::Principal::plan()), &head, body).await?.content;
-        head.extensions.insert(Self { broker, headers: Arc::new(head.headers.clone()) });
-        Ok(Request::from_parts(head, Full::new(content)))
+        let content = receive(&broker, Some(&Principal::plan()), &head, body).await?.content;
+        head.extensions.insert(Self {
+            broker,
+            headers: Arc::new(head.headers.clone()),
+            certificates: head.extensions.get().cloned(),
+        });
+        Ok(Request::from_parts(head, content))
     }
 
     /// Asked for each call, since a WebSocket outlasts a run token or a key.
-    pub fn caller(&self) -> Result<Caller, Refusal> {
-        Some(caller(&self.broker, &self.headers)?).filter(|caller| !caller.name().is_anonymous()).ok_or_else(needs_key)
+    pub async fn caller(&self) -> Result<Caller, Refusal> {
+        self.broker.authenticate(shown(&self.headers, self.certificates.as_ref())).await?.elsewhere()
     }
 
-    pub fn invoke(&self, operation: &Operation, params: Bytes, room: usize) -> Invoked {
-        let begin = || {
-            let (caller, mut lease, directory) =
-                (self.caller()?, self.broker.budget.lease(), self.broker.directory.load());
-            lease.try_grow(params.len(), directory.config.limits.max_buffered.0)?;
-            check_depth(&params, directory.config.limits.max_json_depth)?;
-            let invocation =
-                Invocation { broker: self.broker.clone(), caller, headers: self.headers.clone(), room, lease };
-            Ok(operation.invoke(invocation, &String::from_utf8_lossy(&hide_run_tokens(params, None))))
-        };
-        begin().unwrap_or_else(|error| std::future::ready(Err(error)).boxed())
+    /// The lease covers the result.
+    pub async fn invoke(
+        &self,
+        operation: &Operation,
+        params: Bytes,
+        room: usize,
+    ) -> Result<(Box<RawValue>, Lease), Error> {
+        let (caller, mut lease, directory) =
+            (self.caller().await?, self.broker.budget.lease(), self.broker.directory.load_full());
+        let limits = &directory.config.limits;
+        lease.try_grow(params.len(), limits.max_buffered.0)?;
+        check_depth(&params, limits.max_json_depth)?;
+        let invocation = Invocation { broker: self.broker.clone(), caller, headers: self.headers.clone(), room, lease };
+        let invoked = operation.invoke(invocation, &String::from_utf8_lossy(&hide_run_tokens(params, None)));
+        let (result, mut lease) = (invoked.await?, self.broker.budget.lease());
+        if operation.is_read_only {
+            lease.try_grow(0, limits.max_buffered.0)?;
+        }
+        lease.resize(result.get().len());
+        Ok((result, lease))
     }
 }

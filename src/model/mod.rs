@@ -2,20 +2,24 @@
 
 mod address;
 mod budget;
+mod calendar;
 mod id;
 mod money;
 mod principal;
+mod rate;
 mod refusal;
 mod run;
 mod time;
 
 pub use address::is_public_address;
 pub(crate) use budget::{Budget, Lease};
+pub use calendar::{Day, Period};
 pub use id::Id;
 pub(crate) use id::IdSource;
 pub use money::Money;
 pub(crate) use principal::is_word;
 pub use principal::{NameError, Owner, Pattern, Principal};
+pub use rate::Rate;
 pub use refusal::{Reason, Refusal};
 pub use run::{RunOutcome, RunRecord};
 pub use time::Timestamp;

@@ -51,6 +51,12 @@ impl Principal {
         &self.0
     }
 
+    /// A name for which `org` vouches: one word, or `org/name` in that organization.
+    pub fn within(org: &str, name: &str) -> Option<Self> {
+        let name: Self = if name.contains('/') { name.parse() } else { format!("{org}/{name}").parse() }.ok()?;
+        (name.org() == org).then_some(name)
+    }
+
     /// Checks an organization's name and folds its case.
     pub fn parse_org(text: &str) -> Result<CompactString, NameError> {
         is_word(text).then(|| folded(text)).ok_or_else(|| NameError::new(text, "an organization's name"))
@@ -92,6 +98,15 @@ impl Pattern {
         match self {
             Self::Exact(name) => Some(name),
             Self::Org(_) | Self::Any => None,
+        }
+    }
+
+    /// Whether it matches anyone in `org`.
+    pub fn reaches(&self, org: &str) -> bool {
+        match self {
+            Self::Exact(name) => name.org() == org,
+            Self::Org(named) => named == org,
+            Self::Any => true,
         }
     }
 

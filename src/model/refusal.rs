@@ -8,6 +8,8 @@ use std::fmt;
 pub struct Refusal {
     pub reason: Reason,
     pub advice: String,
+    /// In seconds.
+    pub retry_after: Option<u32>,
 }
 
 macro_rules! reasons {
@@ -38,17 +40,20 @@ macro_rules! reasons {
 
 reasons! {
     Unauthenticated = "UNAUTHENTICATED", 401;
+    PaymentRequired = "PAYMENT_REQUIRED", 402;
     OutboundDenied = "OUTBOUND_DENIED", 403;
     InboundDenied = "INBOUND_DENIED", 403;
     OrgBoundary = "ORG_BOUNDARY", 403;
     RequesterDenied = "REQUESTER_DENIED", 403;
     ToolDenied = "TOOL_DENIED", 403;
+    PlanExcludes = "PLAN_EXCLUDES", 403;
     HopLimit = "HOP_LIMIT", 403;
     AlreadyInChain = "ALREADY_IN_CHAIN", 403;
     ChainBudget = "CHAIN_BUDGET", 403;
     LinkRequired = "LINK_REQUIRED", 403;
     AgentNotFound = "AGENT_NOT_FOUND", 404;
     TooLarge = "TOO_LARGE", 413;
+    RateLimited = "RATE_LIMITED", 429;
     AgentUnavailable = "AGENT_UNAVAILABLE", 502;
     Overloaded = "OVERLOADED", 503;
     DeadlineExceeded = "DEADLINE_EXCEEDED", 504;
@@ -60,7 +65,7 @@ impl Reason {
     }
 
     pub fn because(self, advice: impl Into<String>) -> Refusal {
-        Refusal { reason: self, advice: advice.into() }
+        Refusal { reason: self, advice: advice.into(), retry_after: (self == Self::Overloaded).then_some(1) }
     }
 }
 

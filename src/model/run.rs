@@ -26,6 +26,10 @@ pub struct RunRecord {
     /// The agent's price when the call was admitted.
     pub price: Money,
     pub charged: bool,
+    /// The id of the caller's key, if that has a budget.
+    pub key: Option<compact_str::CompactString>,
+    /// The caller's own gateway's name for the call, by which the two ledgers are compared.
+    pub reference: Option<compact_str::CompactString>,
 }
 
 /// How a run ended.

@@ -37,13 +37,17 @@ async fn send_batch(outbox: &Outbox, lane: &Text) -> Result<usize> {
         return Ok(count);
     }
     for delivery in pending {
-        let Err(failure) = outbox.webhooks.send(&delivery).await else {
+        let sent = match delivery.task {
+            Some(_) => outbox.webhooks.send(&delivery).await,
+            None => super::exports::send(&outbox.webhooks.directory.load_full(), &delivery).await,
+        };
+        let Err(failure) = sent else {
             changes.push(Change::DeleteDelivery { id: delivery.id });
             continue;
         };
         let schedule = after_failure(delivery.schedule, failure, Timestamp::now());
         if schedule.due.is_none() {
-            tracing::warn!("gave up delivery {} of task {}; `legate push list` shows why", delivery.id, delivery.task);
+            tracing::warn!("gave up delivery {}; `legate push list` shows why", delivery.id);
         }
         changes.push(Change::RescheduleDelivery { id: delivery.id, schedule });
         break;

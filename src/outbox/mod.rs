@@ -3,6 +3,7 @@
 //! A delivery is committed together with the change that it reports. Each lane then has a task of its own, which
 //! sends its deliveries in order, so a receiver that is down holds up only its own lanes.
 
+mod exports;
 mod lane;
 mod webhook;
 
@@ -13,6 +14,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio_util::task::AbortOnDropHandle;
 
+pub use exports::exports;
 pub use webhook::{Destination, Webhooks};
 
 use crate::model::{Id, Timestamp};
@@ -39,7 +41,8 @@ struct Lane {
 #[serde(rename_all = "camelCase")]
 pub struct TroubledDelivery {
     pub id: Id,
-    pub task: Id,
+    /// `None` for a billing export.
+    pub task: Option<Id>,
     /// Only the origin, since a path or query may hold a secret.
     pub receiver: String,
     pub attempts: u32,
@@ -56,6 +59,17 @@ impl Outbox {
     /// The schedule of a delivery that has not been tried.
     pub fn first_schedule(now: Timestamp) -> Schedule {
         Schedule { attempts: 0, due: Some(now), give_up_at: now + lane::RETRY_PERIOD, last_error: None }
+    }
+
+    /// Acts on the changes that concern it.
+    pub fn committed(self: &Arc<Self>, changes: Vec<Change>) {
+        for change in changes {
+            match change {
+                Change::AddDelivery(delivery) => self.wake(&delivery.lane),
+                Change::DeleteLane { lane } | Change::RedirectLane { lane, .. } => self.restart(|name| name == lane),
+                _ => {}
+            }
+        }
     }
 
     /// To be called after deliveries in `lane` were committed.
@@ -83,7 +97,7 @@ impl Outbox {
         let describe = |Delivery { id, task, lane, destination, schedule, .. }| TroubledDelivery {
             id,
             task,
-            receiver: self.webhooks.open(&lane, &destination).map(|to| to.origin()).unwrap_or_default(),
+            receiver: self.webhooks.open(&lane, &destination).map_or_else(|| lane.to_string(), |to| to.origin()),
             attempts: schedule.attempts,
             next_attempt: schedule.due,
             error: schedule.last_error.unwrap_or_default(),

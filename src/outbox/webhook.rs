@@ -22,7 +22,7 @@ const MOST_PER_URL: usize = 32;
 const MOST_PER_ORIGIN: usize = 512;
 
 pub struct Webhooks {
-    directory: Arc<ArcSwap<Directory>>,
+    pub(super) directory: Arc<ArcSwap<Directory>>,
     cipher: Cipher,
     pub keys: WebhookKeys,
     turns: Cache<String, Arc<Semaphore>>,
@@ -43,6 +43,16 @@ pub(super) struct Failure {
     pub cause: String,
     /// No later attempt can succeed.
     pub is_final: bool,
+}
+
+impl Failure {
+    pub fn passing(cause: String) -> Self {
+        Self { cause, is_final: false }
+    }
+
+    pub fn lasting(cause: String) -> Self {
+        Self { cause, is_final: true }
+    }
 }
 
 impl Destination {
@@ -72,7 +82,7 @@ impl Webhooks {
     }
 
     pub(super) async fn send(&self, delivery: &Delivery) -> Result<(), Failure> {
-        let unreadable = || Failure { cause: "its destination cannot be read".into(), is_final: true };
+        let unreadable = || Failure::lasting("its destination cannot be read".into());
         let destination = self.open(&delivery.lane, &delivery.destination).ok_or_else(unreadable)?;
         let url = Url::parse(&destination.url).map_err(|_| unreadable())?;
         let _turns =
@@ -83,13 +93,13 @@ impl Webhooks {
             match tokio::time::timeout(TIMEOUT, directory.egress.post(&url, headers, delivery.body.clone())).await {
                 Ok(Ok(status)) if status.is_success() => return Ok(()),
                 Ok(Ok(StatusCode::GONE)) => {
-                    return Err(Failure { cause: "it answered HTTP 410 Gone".into(), is_final: true });
+                    return Err(Failure::lasting("it answered HTTP 410 Gone".into()));
                 }
                 Ok(Ok(status)) => format!("it answered HTTP {status}"),
                 Ok(Err(fault)) => fault.to_string(),
                 Err(_) => "no answer came within 15 seconds".into(),
             };
-        Err(Failure { cause, is_final: false })
+        Err(Failure::passing(cause))
     }
 
     async fn turn(&self, receiver: String, most: usize) -> Option<OwnedSemaphorePermit> {

@@ -77,6 +77,11 @@ pub fn may_read_card(config: &Config, claim: &Claim, target: &AgentConfig) -> bo
     target.public || !claim.owner.caller.is_anonymous() && may_call(config, claim, target)
 }
 
+/// Whether rules 2 and 3 hold for anyone in `org`.
+pub fn org_may_call(config: &Config, org: &str, target: &AgentConfig) -> bool {
+    target.inbound.iter().any(|pattern| pattern.reaches(org)) && config.closed_side(target.name.org(), org).is_none()
+}
+
 /// What a refused caller is told. To a stranger, a private agent and a missing one are the same.
 pub fn as_told_to_caller(caller: &Principal, name: &Principal, refused: Option<(&AgentConfig, Refusal)>) -> Refusal {
     match refused {
@@ -94,6 +99,7 @@ pub fn rule_of(reason: Reason) -> Option<u8> {
         Reason::InboundDenied => Some(2),
         Reason::OrgBoundary => Some(3),
         Reason::RequesterDenied => Some(4),
+        Reason::PaymentRequired | Reason::PlanExcludes | Reason::RateLimited => Some(5),
         Reason::ToolDenied | Reason::HopLimit | Reason::AlreadyInChain | Reason::ChainBudget | Reason::LinkRequired => {
             Some(5)
         }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Claim;
-use crate::config::{AgentConfig, Config};
-use crate::model::{Owner, Principal, Reason, Refusal, Timestamp};
+use crate::config::{AgentConfig, Config, Kind};
+use crate::model::{Money, Owner, Principal, Reason, Refusal, Timestamp};
 
 /// A run without this tool may not delegate, by any entrance.
 pub const DELEGATION_TOOL: &str = "delegate_to_agent";
@@ -26,6 +26,20 @@ pub struct Position {
     pub hidden: bool,
     /// A plan is no hop: its steps stand where it does.
     pub is_plan: bool,
+    /// The most that its chain may cost.
+    pub budget: Option<Money>,
+    /// What other gateways above it have written of their own part of the chain, for only them to read.
+    pub trail: Vec<String>,
+}
+
+/// What another gateway has signed of a call's place in its chain.
+#[derive(Default)]
+pub struct Vouched {
+    pub depth: u32,
+    pub deadline: Option<Timestamp>,
+    /// This gateway's own agents that the chain has been through.
+    pub ancestors: Vec<Principal>,
+    pub trail: Vec<String>,
 }
 
 /// What a caller adds to the terms of its own call. It can only take away.
@@ -43,6 +57,7 @@ pub struct Ask<'a> {
     pub target: Option<&'a AgentConfig>,
     /// For a linked call: the position of the run whose token it bears, and the runs that its chain has had.
     pub parent: Option<(&'a Position, u32)>,
+    pub vouched: Option<&'a Vouched>,
     /// For an agent's or a peer's unlinked call: [`unlinked_depth`].
     pub inferred_depth: u32,
     /// The caller's `Legate-Depth`.
@@ -52,8 +67,15 @@ pub struct Ask<'a> {
 }
 
 impl Position {
-    pub fn allows(&self, tool: &str) -> bool {
+    fn allows(&self, tool: &str) -> bool {
         self.tools.as_ref().is_none_or(|tools| tools.iter().any(|allowed| allowed == tool))
+    }
+
+    pub fn check_tool(&self, tool: &str) -> Result<(), Refusal> {
+        let advice = || {
+            format!("this run's tools do not allow that; add \"{tool}\" to the tools of the edges and calls above it")
+        };
+        if self.allows(tool) { Ok(()) } else { Err(Reason::ToolDenied.because(advice())) }
     }
 
     fn narrow_tools(&mut self, allowed: Option<&Vec<String>>) {
@@ -80,7 +102,8 @@ pub fn place(config: &Config, ask: &Ask<'_>, now: Timestamp) -> Result<Position,
     let (caller, limits) = (&ask.claim.owner.caller, &config.limits);
     let calling_agent = config.agents.get(caller);
     let mut position = match (ask.parent, calling_agent) {
-        (Some((parent, runs)), _) => beneath(config, ask, parent, runs, now)?,
+        (Some((parent, runs)), _) => beneath(config, ask, parent, runs)?,
+        (None, _) if ask.vouched.is_some() => Position { ancestors: vec![caller.clone()], ..Position::default() },
         (None, Some(agent)) if agent.require_link => {
             return Err(Reason::LinkRequired.because(format!("{caller} must link its calls: {HOW_TO_LINK}")));
         }
@@ -90,12 +113,43 @@ pub fn place(config: &Config, ask: &Ask<'_>, now: Timestamp) -> Result<Position,
         (None, None) => Position::default(),
     };
     position.is_plan = ask.target.is_none();
+    if let Some(vouched) = ask.vouched {
+        position.depth = position.depth.max(vouched.depth);
+        position.deadline = position.deadline.into_iter().chain(vouched.deadline).min();
+        position.ancestors.extend(
+            vouched.ancestors.iter().filter(|name| !position.ancestors.contains(name)).cloned().collect::<Vec<_>>(),
+        );
+        position.trail.clone_from(&vouched.trail);
+    }
+    let is_linked = ask.parent.is_some() || ask.vouched.is_some();
+    if let Some(target) =
+        ask.target.filter(|target| is_linked && !target.allow_revisit && position.ancestors.contains(&target.name))
+    {
+        let advice =
+            format!("{} is already in this chain; set allow_revisit = true on it if that is meant", target.name);
+        return Err(Reason::AlreadyInChain.because(advice));
+    }
+    if position.deadline.is_some_and(|deadline| deadline <= now) {
+        return Err(Reason::DeadlineExceeded.because("the run that makes this call has no time left"));
+    }
+    let plan = config.orgs.get(caller.org()).map(|org| &org.plan);
+    if calling_agent.is_some_and(|agent| agent.kind == Kind::Sibling) && plan.is_some_and(|plan| !plan.delegation) {
+        return Err(Reason::PlanExcludes
+            .because(format!("the plan of {} has delegation = false, so its agents call no others", caller.org())));
+    }
+    if ask.parent.is_none() {
+        position.budget = plan
+            .and_then(|plan| plan.chain_budget)
+            .into_iter()
+            .chain(ask.target.and_then(|target| target.chain_budget))
+            .min();
+    }
 
     position.depth = position.depth.max(ask.stated_depth.filter(|_| calling_agent.is_some()).unwrap_or(0));
     if position.depth > limits.max_hops {
-        let advice = match ask.parent {
-            Some(_) => "shorten the chain, or raise limits.max_hops".into(),
-            None => format!("the depth was inferred, so if this is no loop, {HOW_TO_LINK}"),
+        let advice = match is_linked {
+            true => "shorten the chain, or raise limits.max_hops".into(),
+            false => format!("the depth was inferred, so if this is no loop, {HOW_TO_LINK}"),
         };
         let (target, depth, most) =
             (ask.target.map_or("the plan's agents", |target| target.name.as_str()), position.depth, limits.max_hops);
@@ -114,7 +168,7 @@ pub fn place(config: &Config, ask: &Ask<'_>, now: Timestamp) -> Result<Position,
     Ok(position)
 }
 
-fn beneath(config: &Config, ask: &Ask<'_>, parent: &Position, runs: u32, now: Timestamp) -> Result<Position, Refusal> {
+fn beneath(config: &Config, ask: &Ask<'_>, parent: &Position, runs: u32) -> Result<Position, Refusal> {
     let (Owner { caller, requester }, mut position) = (&ask.claim.owner, parent.clone());
     if !parent.is_plan {
         position.depth += 1;
@@ -122,26 +176,12 @@ fn beneath(config: &Config, ask: &Ask<'_>, parent: &Position, runs: u32, now: Ti
         // Whom another organization's agent asks is that organization's affair.
         position.hidden |= caller.org() != requester.org();
     }
-    if !parent.allows(DELEGATION_TOOL) {
-        let advice = format!(
-            "this run may not delegate; add \"{DELEGATION_TOOL}\" to the tools of the edges and calls above {caller}"
-        );
-        return Err(Reason::ToolDenied.because(advice));
-    }
-    if let Some(target) = ask.target.filter(|target| !target.allow_revisit && position.ancestors.contains(&target.name))
-    {
-        let advice =
-            format!("{} is already in this chain; set allow_revisit = true on it if that is meant", target.name);
-        return Err(Reason::AlreadyInChain.because(advice));
-    }
+    parent.check_tool(DELEGATION_TOOL)?;
     if runs >= config.limits.max_runs_per_chain {
         let most = config.limits.max_runs_per_chain;
         return Err(Reason::ChainBudget.because(format!(
             "this chain would have more than {most} runs; delegate less, or raise limits.max_runs_per_chain"
         )));
-    }
-    if parent.deadline.is_some_and(|deadline| deadline <= now) {
-        return Err(Reason::DeadlineExceeded.because("the run that makes this call has no time left"));
     }
     Ok(position)
 }

@@ -1,7 +1,11 @@
-//! The rules, as pure functions: who may call whom, and where a call stands in its chain.
+//! The rules, as pure functions: who may call whom, where a call stands in its chain, and how often.
 
 mod access;
 mod chain;
+mod rate;
 
-pub use access::{Claim, as_told_to_caller, authorize, may_call, may_read_card, needs_key, rule_of, verdicts};
-pub use chain::{Ask, DELEGATION_TOOL, Narrowing, Position, place, unlinked_depth};
+pub use access::{
+    Claim, as_told_to_caller, authorize, may_call, may_read_card, needs_key, org_may_call, rule_of, verdicts,
+};
+pub use chain::{Ask, DELEGATION_TOOL, Narrowing, Position, Vouched, place, unlinked_depth};
+pub use rate::Meter;

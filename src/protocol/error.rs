@@ -133,6 +133,11 @@ impl Error {
         }
     }
 
+    /// In seconds.
+    pub fn retry_after(&self) -> Option<u32> {
+        if let Self::Refused(refusal) = self { refusal.retry_after } else { None }
+    }
+
     /// Its status in HTTP+JSON.
     pub fn http_status(&self) -> u16 {
         self.mapping().http
@@ -153,7 +158,7 @@ impl Error {
         let rpc = match reason.http_status() {
             401 => Rpc::Unauthenticated,
             404 => Rpc::NotFound,
-            413 => Rpc::ResourceExhausted,
+            402 | 413 | 429 => Rpc::ResourceExhausted,
             502 | 503 => Rpc::Unavailable,
             504 => Rpc::DeadlineExceeded,
             _ => Rpc::PermissionDenied,

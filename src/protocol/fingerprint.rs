@@ -18,7 +18,9 @@ enum Kind {
 
 /// It is fast, not cryptographic.
 pub fn fingerprint(json: &[u8]) -> u128 {
-    let parsed = simdutf8::basic::from_utf8(json).ok().and_then(|text| serde_json::from_str(text).ok());
+    // As numbers, large integers that differ could be read as the same double.
+    let exact = super::quote_large_integers(json);
+    let parsed = simdutf8::basic::from_utf8(&exact).ok().and_then(|text| serde_json::from_str(text).ok());
     // What serde refuses, such as half a surrogate pair, is still the same as its own repeat.
     parsed.unwrap_or_else(|| hash(Kind::Literal, json)).0
 }

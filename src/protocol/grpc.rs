@@ -20,13 +20,40 @@ const LARGEST_EXACT: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
 /// One protobuf message type.
 #[derive(Clone, Copy)]
 pub struct Shape {
-    pub to_json: fn(Bytes) -> Result<Value, String>,
+    /// Takes the most fields that the message may have.
+    pub to_json: fn(Bytes, usize) -> Result<Value, String>,
     pub from_json: fn(&[u8]) -> Result<Bytes, String>,
 }
 
 /// Passes messages through tonic as they are.
 #[derive(Clone, Copy)]
 pub struct Frames;
+
+/// Bytes that run out after so many steps of a decoder. A field takes two bytes, and hundreds once it is decoded.
+struct Metered {
+    bytes: Bytes,
+    steps_left: usize,
+}
+
+impl Buf for Metered {
+    fn remaining(&self) -> usize {
+        self.bytes.len()
+    }
+
+    fn chunk(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    fn advance(&mut self, count: usize) {
+        // A decoder reads the last few bytes one by one, having counted them before.
+        const TAIL: usize = 16;
+        self.bytes.advance(count);
+        self.steps_left = self.steps_left.saturating_sub(1);
+        if self.steps_left == 0 && self.bytes.len() > TAIL {
+            self.bytes.clear();
+        }
+    }
+}
 
 /// The shapes of an operation's request and of its answer.
 pub fn shapes(operation: Operation) -> (Shape, Shape) {
@@ -57,7 +84,14 @@ pub fn shapes(operation: Operation) -> (Shape, Shape) {
 
 fn shape<M: prost::Message + Default + Serialize + DeserializeOwned>() -> Shape {
     Shape {
-        to_json: |bytes| to_json(&M::decode(bytes).map_err(|cause| cause.to_string())?),
+        to_json: |bytes, most_fields| {
+            let mut metered = Metered { bytes, steps_left: 2 * most_fields };
+            let message = M::decode(&mut metered);
+            if metered.steps_left == 0 {
+                return Err(format!("it has more than {most_fields} fields"));
+            }
+            to_json(&message.map_err(|cause| cause.to_string())?)
+        },
         from_json: |json| Ok(from_json::<M>(json)?.encode_to_vec().into()),
     }
 }
@@ -93,7 +127,11 @@ pub fn encode_error(error: &Error) -> Status {
     let mapping = error.mapping();
     // A status travels in headers, of which clients accept only a few kilobytes.
     let message: String = error.to_string().chars().take(500).collect();
-    Status::with_error_details(mapping.rpc, message, ErrorDetails::with_error_info(mapping.reason, mapping.domain, []))
+    let mut details = ErrorDetails::with_error_info(mapping.reason, mapping.domain, []);
+    if let Some(seconds) = error.retry_after() {
+        details.set_retry_info(Some(std::time::Duration::from_secs(seconds.into())));
+    }
+    Status::with_error_details(mapping.rpc, message, details)
 }
 
 /// `None` if it is not about the call.

@@ -272,6 +272,16 @@ pub fn is_nested_deeper(json: &[u8], limit: usize) -> bool {
     false
 }
 
+/// For JSON that is about to be built as a tree, where each value takes a hundred times the room of its text.
+pub(crate) fn has_more_values(json: &[u8], limit: usize) -> bool {
+    let (mut values, mut rest) = (0, json);
+    while let Some(at) = memchr::memchr2(b',', b'"', rest).filter(|_| values <= limit) {
+        values += usize::from(rest[at] == b',');
+        rest = if rest[at] == b'"' { after_string(&rest[at + 1..]) } else { &rest[at + 1..] };
+    }
+    values > limit
+}
+
 /// A caller's body as text.
 pub(super) fn checked_text(body: &[u8]) -> Result<&str, ProtocolError> {
     simdutf8::basic::from_utf8(body).map_err(|_| Code::Parse.error("Invalid JSON: the body is not UTF-8"))
@@ -293,7 +303,7 @@ pub(super) fn parse_answer<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, 
 }
 
 /// Puts each integer of 2^53 or more in quotes.
-pub(super) fn quote_large_integers(json: &[u8]) -> Cow<'_, [u8]> {
+pub(crate) fn quote_large_integers(json: &[u8]) -> Cow<'_, [u8]> {
     let (mut quoted, mut copied, mut rest) = (Vec::new(), 0, json);
     while let Some((byte, after)) = rest.split_first() {
         let length =

@@ -42,6 +42,13 @@ impl Message {
         Self { role, parts: parts.into(), ..wire.into() }
     }
 
+    pub(crate) fn edit_metadata(&mut self, edit: impl FnOnce(&mut Fields)) {
+        let given = self.extra.remove("metadata").and_then(|json| serde_json::from_str(json.get()).ok());
+        let mut metadata = given.unwrap_or_default();
+        edit(&mut metadata);
+        self.extra.insert_object("metadata", &metadata);
+    }
+
     pub(super) fn size(&self) -> usize {
         size_of::<Self>() + self.message_id.len() + self.parts.size() + self.extra.size()
     }

@@ -5,6 +5,7 @@
 //! so unknown fields and large numbers survive.
 
 mod card;
+pub(crate) mod chain_token;
 mod error;
 mod event;
 mod fingerprint;
@@ -21,12 +22,14 @@ pub mod sse;
 mod task;
 mod version;
 
-pub use card::{AgentCard, CardError, Interface, Presentation, Signature, signed_form};
+pub use card::{
+    AgentCard, CardError, Interface, MOST_SIGNATURES, PRICE_EXTENSION, Presentation, Signature, signed_form,
+};
 pub use error::{Code, Error, ProtocolError};
 pub use event::{ArtifactUpdate, Event, StatusUpdate};
 pub(crate) use fingerprint::fingerprint;
-pub(crate) use json::check_depth;
 pub use json::{Encode, Fields, Text, is_nested_deeper};
+pub(crate) use json::{check_depth, has_more_values, quote_large_integers};
 pub(crate) use message::random_id;
 pub use message::{Message, Role};
 pub use parts::Parts;

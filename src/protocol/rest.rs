@@ -46,6 +46,7 @@ const STATUS_NAMES: [(Rpc, &str); 11] = [
 /// An operation, with the parameters that its path gives.
 pub struct Route {
     pub operation: Operation,
+    pub path: String,
     in_path: Vec<(&'static str, String)>,
 }
 
@@ -55,7 +56,7 @@ impl Route {
         let mut verbs = Vec::new();
         for (operation, its_verb, template) in ROUTES {
             match fill(template, path) {
-                Some(in_path) if its_verb == verb => return Ok(Self { operation, in_path }),
+                Some(in_path) if its_verb == verb => return Ok(Self { operation, path: path.into(), in_path }),
                 Some(_) => verbs.push(its_verb),
                 None => {}
             }

@@ -1,5 +1,6 @@
 //! Durable state, behind one narrow interface.
 
+mod money;
 mod records;
 mod sqlite;
 
@@ -8,6 +9,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
+pub use money::*;
 pub use records::*;
 pub use sqlite::SqliteStore;
 
@@ -79,13 +81,16 @@ pub trait Store: Send + Sync {
     /// Every run and refusal in the chains that this task has had a run in, the oldest first.
     async fn chains_of(&self, task: Id) -> Result<Vec<RunRecord>>;
 
-    async fn usage(&self) -> Result<Vec<Usage>>;
+    /// Newest first.
+    async fn ledger(&self, query: LedgerQuery) -> Result<Vec<Entry>>;
+
+    async fn usage(&self, query: UsageQuery) -> Result<Vec<Usage>>;
 
     /// Oldest first.
     async fn deliveries(&self, query: DeliveryQuery, limit: usize) -> Result<Vec<Delivery>>;
 
-    /// Folds a batch of run records from before `before` into their days' totals. True if more are left.
-    async fn fold_runs(&self, before: Timestamp, now: Timestamp) -> Result<bool>;
+    /// Deletes a batch of run records from before `before`. The days' totals stay. True if more are left.
+    async fn forget_runs(&self, before: Timestamp, now: Timestamp) -> Result<bool>;
 
     /// Removes every trace of deleted content from the files. Commits wait while it works.
     async fn scrub(&self) -> Result<()>;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Id, Money, Owner, Principal, RunOutcome, RunRecord, Timestamp};
+use crate::model::{Id, Money, Owner, Principal, Rate, RunOutcome, RunRecord, Timestamp};
 use crate::protocol::{Event, Task, TaskState, Text};
 
 /// Identifies a message by its owner, its agent and its content.
@@ -74,6 +74,9 @@ pub enum Change {
         digest: Option<Digest>,
         resume: Option<String>,
     },
+    /// Credit or a refund. A charge is its run's record.
+    AddAdjustment(Box<super::Entry>),
+    SetCurrency(String),
     PutKey(KeyRecord),
     DeleteKey {
         id: String,
@@ -109,6 +112,9 @@ pub struct KeyRecord {
     pub principal: Principal,
     pub created: Timestamp,
     pub expires: Option<Timestamp>,
+    pub rate: Option<Rate>,
+    #[serde(rename = "monthlyBudget")]
+    pub monthly_budget: Option<Money>,
     #[serde(skip)]
     pub hash: [u8; 32],
 }
@@ -125,7 +131,8 @@ pub struct SecretRecord {
 pub struct Delivery {
     pub id: Id,
     pub lane: Text,
-    pub task: Id,
+    /// `None` for a billing export.
+    pub task: Option<Id>,
     /// Where to send it and with which credentials, sealed.
     pub destination: Bytes,
     pub body: Bytes,
@@ -157,6 +164,7 @@ pub struct Startup {
     /// Tasks that may change without a word from their caller.
     pub active_tasks: Vec<Id>,
     pub pending_lanes: Vec<Text>,
+    pub books: super::Books,
 }
 
 pub struct OpenRunRecord {
@@ -164,6 +172,8 @@ pub struct OpenRunRecord {
     pub digest: Option<Digest>,
     pub resume: String,
     pub runs_in_chain: u32,
+    /// The charges in its chain.
+    pub spent_in_chain: Money,
     pub parents_outcome: Option<RunOutcome>,
 }
 
@@ -220,15 +230,6 @@ pub struct RunQuery {
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
     pub limit: usize,
-}
-
-/// The charged calls of one organization to one agent.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Usage {
-    pub payer: String,
-    pub agent: Principal,
-    pub calls: u64,
-    pub amount: Money,
 }
 
 impl TaskRecord {

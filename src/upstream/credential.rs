@@ -1,58 +1,81 @@
-//! The token that the gateway shows an agent or a peer.
+//! The credentials that the gateway shows to others.
 
 use std::sync::Arc;
 
-use http::HeaderValue;
-use secrecy::ExposeSecret;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use http::header::AUTHORIZATION;
+use http::{HeaderName, HeaderValue};
+use secrecy::{ExposeSecret, SecretSlice};
 
-use super::Fault;
 use crate::config::TokenSource;
 use crate::vault::Secrets;
 
-const SCHEME: &[u8] = b"Bearer ";
+const BEARER: &[u8] = b"Bearer ";
 /// A shorter token could be an ordinary word, and taking it out of answers would damage them.
 const SHORTEST_HIDDEN: usize = 12;
 
-pub(super) struct Credential {
+/// Read at each use, so that a new secret or a rewritten file takes effect at once.
+#[derive(Clone)]
+pub struct Credential {
     pub source: TokenSource,
     /// `None` in a command, which has no store.
     pub secrets: Option<Arc<Secrets>>,
 }
 
-/// An `Authorization` header.
+/// A header that holds a credential.
 #[derive(Clone)]
-pub(super) struct Authorization(pub HeaderValue);
+pub struct Authorization {
+    pub name: HeaderName,
+    pub value: HeaderValue,
+}
 
 impl Credential {
-    /// Looked up for each call, so that a new secret or a rewritten file takes effect at once.
-    pub fn authorization(&self) -> Result<Authorization, Fault> {
-        let header = match &self.source {
-            TokenSource::Secret(name) => (self
-                .secrets
-                .as_ref()
-                .and_then(|secrets| secrets.get(name))
-                .map(|token| Authorization::bearer(token.expose_secret())))
-            .ok_or_else(|| format!("its secret is not set; run `legate secret set {name}`")),
-            TokenSource::Env(name) => (std::env::var(name).map(|token| Authorization::bearer(token.as_bytes())))
+    pub fn read(&self) -> Result<Arc<SecretSlice<u8>>, String> {
+        let own = |bytes: Vec<u8>| Arc::new(bytes.into());
+        match &self.source {
+            TokenSource::Secret(name) => {
+                let secret = self.secrets.as_ref().and_then(|secrets| secrets.get(name));
+                secret.ok_or_else(|| format!("its secret is not set; run `legate secret set {name}`"))
+            }
+            TokenSource::Env(name) => std::env::var(name)
+                .map(|token| own(token.into()))
                 .map_err(|_| "the environment variable that its token names is not set".into()),
-            TokenSource::File(path) => (std::fs::read(path).map(|token| Authorization::bearer(&token)))
+            TokenSource::File(path) => std::fs::read(path)
+                .map(own)
                 .map_err(|cause| format!("cannot read its token from {}: {cause}", path.display())),
-        };
-        header
-            .and_then(|header| header.ok_or_else(|| "its token is not one line of text".into()))
-            .map_err(Fault::NotSent)
+        }
+    }
+
+    /// As a bearer token, or as it is under `header`.
+    pub fn authorization(&self, header: Option<&HeaderName>) -> Result<Authorization, String> {
+        let token = self.read()?;
+        match header {
+            Some(name) => Authorization::new(name.clone(), b"", token.expose_secret()),
+            None => Authorization::bearer(token.expose_secret()),
+        }
     }
 }
 
 impl Authorization {
-    pub fn bearer(token: &[u8]) -> Option<Self> {
-        let mut header = HeaderValue::from_bytes(&[SCHEME, token.trim_ascii()].concat()).ok()?;
-        header.set_sensitive(true);
-        Some(Self(header))
+    fn new(name: HeaderName, scheme: &[u8], token: &[u8]) -> Result<Self, String> {
+        let mut value = HeaderValue::from_bytes(&[scheme, token.trim_ascii()].concat())
+            .map_err(|_| "its token is not one line of text")?;
+        value.set_sensitive(true);
+        Ok(Self { name, value })
+    }
+
+    pub fn bearer(token: &[u8]) -> Result<Self, String> {
+        Self::new(AUTHORIZATION, BEARER, token)
+    }
+
+    pub fn basic(user_and_password: &[u8]) -> Result<Self, String> {
+        Self::new(AUTHORIZATION, b"Basic ", BASE64_STANDARD.encode(user_and_password.trim_ascii()).as_bytes())
     }
 
     /// What to take out of the agent's answers, should it echo the token.
     pub fn secret(&self) -> Option<&[u8]> {
-        self.0.as_bytes().strip_prefix(SCHEME).filter(|token| token.len() >= SHORTEST_HIDDEN)
+        let value = self.value.as_bytes();
+        Some(value.strip_prefix(BEARER).unwrap_or(value)).filter(|token| token.len() >= SHORTEST_HIDDEN)
     }
 }

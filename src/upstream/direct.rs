@@ -21,7 +21,7 @@ pub fn stream_message(url: &str, key: &str, ca: Option<&Path>, message: Message)
         .ok_or("the gateway's address must start with http:// or https://")?;
     let path = url.path().parse().map_err(|_| "the gateway's address is not valid")?;
     let authorization = (!key.is_empty())
-        .then(|| Authorization::bearer(key.as_bytes()).ok_or("the key is not one line of text"))
+        .then(|| Authorization::bearer(key.as_bytes()).map_err(|_| "the key is not one line of text"))
         .transpose()?;
     let trust = ca.map(Trust::only).transpose()?.unwrap_or_default();
     let client = Client::new(Dialer { url, route: Route::Direct, trust });
@@ -30,8 +30,13 @@ pub fn stream_message(url: &str, key: &str, ca: Option<&Path>, message: Message)
     let progress = Arc::<Progress>::default();
     let watched = progress.clone();
     let answer = async move {
-        let circumstances =
-            Circumstances { limits: &Limits::default(), authorization, passed: None, progress: &watched };
+        let circumstances = Circumstances {
+            limits: &Limits::default(),
+            authorization,
+            passed: None,
+            signing: None,
+            progress: &watched,
+        };
         port.call(&call, Version::V1_0, circumstances).await
     };
     Ok(Exchange { events: answer.try_flatten_stream().boxed(), progress })

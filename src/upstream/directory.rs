@@ -4,17 +4,23 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use url::Position;
+
 use super::in_process::InProcess;
 use super::remote::{CardCache, RemoteAgent};
-use super::{Agent, Egress, Endpoint};
-use crate::config::{AgentConfig, Config, Location};
+use super::voucher::Signer;
+use super::{Agent, Egress, Endpoint, Services, Trustees};
+use crate::config::{AgentConfig, Config, Location, Remote};
 use crate::model::Principal;
-use crate::vault::Secrets;
+use crate::protocol::chain_token;
+use crate::vault::{Secrets, SigningKeys};
 
 /// A reload replaces it whole, so a call sees one configuration from start to end.
 pub struct Directory {
     pub config: Config,
     pub egress: Egress,
+    pub services: Services,
+    pub trustees: Trustees,
     targets: HashMap<Principal, Target, foldhash::fast::RandomState>,
 }
 
@@ -26,37 +32,59 @@ pub struct Target {
 
 /// What outlasts a reload.
 pub struct Supplies {
-    secrets: Arc<Secrets>,
+    /// `None` in a command, which has no store.
+    vault: Option<(Arc<Secrets>, Arc<SigningKeys>)>,
     embedded: HashMap<Principal, Arc<dyn Agent>>,
     cards: CardCache,
 }
 
 impl Supplies {
-    pub fn new(secrets: Arc<Secrets>, embedded: HashMap<Principal, Arc<dyn Agent>>) -> Self {
-        Self { secrets, embedded, cards: CardCache::builder().time_to_idle(Duration::from_hours(24)).build() }
+    pub fn new(vault: Option<(Arc<Secrets>, Arc<SigningKeys>)>, embedded: HashMap<Principal, Arc<dyn Agent>>) -> Self {
+        Self { vault, embedded, cards: CardCache::builder().time_to_idle(Duration::from_hours(24)).build() }
+    }
+
+    pub fn services(&self, config: &Config) -> Services {
+        Services::new(&config.egress, self.vault.as_ref().map(|(secrets, _)| secrets.clone()))
+    }
+
+    pub(super) fn remote(
+        &self,
+        config: &Config,
+        agent: &AgentConfig,
+        remote: &Remote,
+        services: &Services,
+    ) -> Result<RemoteAgent, String> {
+        let signer = self.vault.as_ref().filter(|_| remote.is_peer).map(|(_, keys)| {
+            let callers =
+                config.orgs.iter().filter(|(name, _)| agent.inbound.iter().any(|pattern| pattern.reaches(name)));
+            let named = agent.inbound.iter().find_map(|pattern| Some(pattern.to_string().split_once('/')?.0.into()));
+            let card_reader = callers.filter(|(_, org)| org.runs_agents).map(|(name, _)| name.clone()).min().or(named);
+            Signer {
+                keys: keys.clone(),
+                audience: chain_token::audience(&remote.url[..Position::AfterPath]),
+                card_reader: card_reader.unwrap_or_default(),
+            }
+        });
+        RemoteAgent::new(remote, &config.limits, services, signer, &self.cards)
     }
 }
 
 impl Directory {
     /// An agent that is where it was in `previous` keeps its connections and its card.
     pub fn new(config: Config, supplies: &Supplies, previous: Option<&Self>) -> Result<Self, String> {
-        let previous = previous.filter(|previous| previous.config.limits == config.limits);
+        let services = supplies.services(&config);
+        let trustees = Trustees::new(&config, &services, previous.map(|previous| &previous.trustees))?;
+        let previous = previous
+            .filter(|previous| previous.config.limits == config.limits && previous.config.egress == config.egress);
         let mut targets = HashMap::default();
         for (name, agent) in &config.agents {
-            let kept =
-                previous.and_then(|previous| previous.target(name)).filter(|old| old.config.location == agent.location);
+            let kept = previous.and_then(|previous| previous.target(name)).filter(|old| may_keep(&old.config, agent));
             let endpoint: Arc<dyn Endpoint> = match (&agent.location, kept) {
-                // A file of authorities or keys may have changed under the same name.
-                (Location::Remote(remote), kept)
-                    if kept.is_none() || remote.ca.is_some() || remote.signing_keys.is_some() =>
-                {
-                    Arc::new(
-                        RemoteAgent::new(remote, &config.limits, Some(&supplies.secrets), &supplies.cards)
-                            .map_err(|cause| format!("{name}: {cause}"))?,
-                    )
-                }
                 (_, Some(kept)) => kept.endpoint.clone(),
-                (_, None) => {
+                (Location::Remote(remote), None) => Arc::new(
+                    supplies.remote(&config, agent, remote, &services).map_err(|cause| format!("{name}: {cause}"))?,
+                ),
+                (Location::InProcess, None) => {
                     let agent = supplies.embedded.get(name).cloned();
                     let agent = agent.ok_or_else(|| {
                         format!("{name} has url = \"in-process\", but this program has no such agent")
@@ -66,7 +94,7 @@ impl Directory {
             };
             targets.insert(name.clone(), Target { config: agent.clone(), endpoint });
         }
-        Ok(Self { egress: Egress::new(&config.egress), config, targets })
+        Ok(Self { egress: Egress::new(&config.egress), config, services, trustees, targets })
     }
 
     pub fn target(&self, name: &Principal) -> Option<&Target> {
@@ -76,4 +104,11 @@ impl Directory {
     pub fn targets(&self) -> impl Iterator<Item = &Target> {
         self.targets.values()
     }
+}
+
+fn may_keep(old: &AgentConfig, new: &AgentConfig) -> bool {
+    let Location::Remote(remote) = &new.location else { return old.location == new.location };
+    // A file of certificates or keys may have changed under the same name.
+    let reads_files = remote.ca.is_some() || remote.signing_keys.is_some() || remote.client_cert.is_some();
+    old.location == new.location && !reads_files && (!remote.is_signed || old.inbound == new.inbound)
 }

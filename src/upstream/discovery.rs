@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{ACCEPT, AUTHORIZATION, CACHE_CONTROL, CONTENT_ENCODING, LOCATION};
+use http::header::{ACCEPT, CACHE_CONTROL, CONTENT_ENCODING, LOCATION};
 use http::{HeaderMap, Request};
 use http_body_util::Full;
 use url::{Position, Url};
@@ -14,8 +14,10 @@ use url::{Position, Url};
 use super::http::{Body, Channel};
 use super::port::{Line, Port};
 use super::remote::RemoteAgent;
-use super::{A2A_VERSION, Fault};
+use super::{A2A_VERSION, Fault, Voucher};
 use crate::config::{Remote, Size};
+use crate::protocol::chain_token::Asked;
+use crate::protocol::jsonrpc::decode_answer;
 use crate::protocol::{AgentCard, Binding, Interface, Version};
 use crate::vault::hide_run_tokens;
 
@@ -105,7 +107,7 @@ fn grpc_address(location: &Remote, listed: &str) -> Result<Url, String> {
     if port.is_none() || port == url.port_or_known_default() || location.socket.is_some() {
         return Ok(url);
     }
-    if location.token.is_some() {
+    if location.is_signed || location.sources().next().is_some() {
         return Err(
             "its card gives another port for gRPC, and a token goes only where the configuration says; set `endpoint`"
                 .into(),
@@ -157,13 +159,18 @@ fn with_path(base: &Url, path: &str) -> Url {
 }
 
 async fn fetch(agent: &RemoteAgent, url: &Url) -> Result<Published, Fault> {
-    let (client, authorization, mut url) = (agent.client_for(url), agent.authorization()?, url.clone());
+    let (client, authorization, mut url) = (agent.client_for(url), agent.authorization().await?, url.clone());
     for _ in 0..=MOST_REDIRECTS {
         let mut request = Request::get(&url[Position::BeforePath..Position::AfterQuery])
             .header(ACCEPT, "application/json")
             .header(A2A_VERSION, Version::V1_0.as_str());
         if let Some(authorization) = &authorization {
-            request = request.header(AUTHORIZATION, &authorization.0);
+            request = request.header(&authorization.name, &authorization.value);
+        }
+        if let Some((signer, headers)) =
+            agent.signer.as_ref().filter(|_| agent.location.is_signed).zip(request.headers_mut())
+        {
+            signer.sign(&Voucher { org: signer.card_reader.clone(), ..Voucher::default() }, Asked::CARD, headers);
         }
         let request = request.body(Full::new(Bytes::new())).map_err(|cause| Fault::NotSent(cause.to_string()))?;
         let (head, body) = client.send(request, &AtomicBool::default()).await?.into_parts();
@@ -174,6 +181,18 @@ async fn fetch(agent: &RemoteAgent, url: &Url) -> Result<Published, Fault> {
             );
             let card = AgentCard::parse(&json).map_err(|cause| Fault::Nonsense(cause.to_string()))?;
             return Ok(Published { url, json, card, life: life(&head.headers) });
+        }
+        if head.status == http::StatusCode::UNAUTHORIZED {
+            agent.drops_token::<()>(authorization.as_ref(), &Err(Fault::Status(head.status)));
+            // Another gateway says what is wrong with the credential.
+            let said = body
+                .collect("", LARGEST_CARD)
+                .await
+                .ok()
+                .and_then(|json| decode_answer::<()>(&json).ok()?.err()?.as_refusal());
+            return Err(said.map_or(Fault::Status(head.status), |refusal| {
+                Fault::NotSent(format!("its card is refused: {:?}", refusal.to_string()))
+            }));
         }
         // The token goes with the request, so a redirect is followed only within the origin.
         let next = head.headers.get(LOCATION).and_then(|location| url.join(location.to_str().ok()?).ok());

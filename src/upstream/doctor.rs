@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 use url::{Position, Url};
 
 use super::discovery::{choose_port, find_card};
-use super::remote::{CardCache, RemoteAgent};
-use super::{Call, Endpoint, Fault};
-use crate::config::{Limits, Remote};
+use super::remote::RemoteAgent;
+use super::{Behalf, Call, Endpoint, Fault, Supplies, Voucher};
+use crate::config::{AgentConfig, Config, Location};
+use crate::model::{Pattern, Principal};
 use crate::protocol::{Event, Interface, SendRequest, TaskState, Text};
-use crate::vault::Secrets;
 
 const CAPABILITIES: [&str; 2] = ["streaming", "pushNotifications"];
 const PROBE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -53,18 +53,16 @@ pub struct Probe {
 }
 
 /// With `probe`, it also sends the agent that text.
-pub async fn examine(
-    location: &Remote,
-    limits: &Limits,
-    secrets: Option<&Arc<Secrets>>,
-    probe: Option<&str>,
-) -> Report {
+pub async fn examine(config: &Config, entry: &AgentConfig, supplies: &Supplies, probe: Option<&str>) -> Report {
     let mut report = Report::default();
     let examined = async {
-        let agent = Arc::new(RemoteAgent::new(location, limits, secrets, &CardCache::new(1))?);
+        let Location::Remote(remote) = &entry.location else {
+            return Err("it runs inside the gateway, so there is nothing to reach".into());
+        };
+        let agent = Arc::new(supplies.remote(config, entry, remote, &supplies.services(config))?);
         report.read_card(&agent).await?;
         match probe {
-            Some(text) => report.send_probe(agent, text).await,
+            Some(text) => report.send_probe(agent, entry, text).await,
             None => Ok(()),
         }
     };
@@ -97,9 +95,15 @@ impl Report {
         Ok(())
     }
 
-    async fn send_probe(&mut self, agent: Arc<RemoteAgent>, text: &str) -> Result<(), String> {
-        let began = Instant::now();
-        let answered = tokio::time::timeout(PROBE_TIMEOUT, converse(&agent, text)).await;
+    async fn send_probe(&mut self, agent: Arc<RemoteAgent>, entry: &AgentConfig, text: &str) -> Result<(), String> {
+        // A signed call needs a caller, and the peer may admit only those that may call it here.
+        let org = agent.signer.as_ref().map(|signer| signer.card_reader.clone()).unwrap_or_default();
+        let caller =
+            entry.inbound.iter().find_map(Pattern::exact).cloned().or_else(|| Principal::within(&org, "operator"));
+        let voucher = caller
+            .map(|caller| Arc::new(Voucher { org: caller.org().into(), caller: Some(caller), ..Voucher::default() }));
+        let (behalf, began) = (Behalf { passed: None, voucher }, Instant::now());
+        let answered = tokio::time::timeout(PROBE_TIMEOUT, converse(&agent, behalf, text)).await;
         let (state, answer) =
             answered.map_err(|_| "the probe did not end within 60 seconds")?.map_err(|fault| match fault {
                 Fault::Answered(error) => format!("the probe got error {}: {error}", error.code),
@@ -123,11 +127,11 @@ impl Report {
     }
 }
 
-async fn converse(agent: &Arc<RemoteAgent>, text: &str) -> Result<(Option<TaskState>, String), Fault> {
+async fn converse(agent: &Arc<RemoteAgent>, behalf: Behalf, text: &str) -> Result<(Option<TaskState>, String), Fault> {
     let mut call = Call::Send { request: Box::new(SendRequest::new(text.into())), run: None };
     let (mut task, mut answer) = (Text::default(), String::new());
     loop {
-        let mut exchange = agent.clone().call(call, None);
+        let mut exchange = agent.clone().call(call, behalf.clone());
         while let Some(event) = exchange.events.next().await.transpose()? {
             if matches!(event, Event::Task(_)) {
                 answer.clear();

@@ -35,6 +35,15 @@ impl Fault {
         matches!(self, Self::Answered(error) if error.is(code))
     }
 
+    pub fn is_unauthenticated(&self) -> bool {
+        match self {
+            Self::Answered(error) => {
+                error.as_refusal().is_some_and(|refusal| refusal.reason == Reason::Unauthenticated)
+            }
+            other => matches!(other, Self::Status(StatusCode::UNAUTHORIZED)),
+        }
+    }
+
     /// Whether the agent says that it has no such operation.
     pub fn is_unsupported(&self) -> bool {
         self.is(Code::MethodNotFound) || self.is(Code::UnsupportedOperation)

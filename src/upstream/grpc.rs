@@ -16,7 +16,11 @@ use super::Fault;
 use super::http::{Channel, Slot};
 use super::port::{Messages, Outgoing, Reader};
 use crate::config::Size;
+use crate::protocol::chain_token::Asked;
 use crate::protocol::grpc::{self, Shape};
+
+/// Room for a task of a million chunks.
+const MOST_FIELDS: usize = 4_000_000;
 
 pub(super) struct Frames {
     frames: Streaming<Bytes>,
@@ -27,7 +31,7 @@ pub(super) struct Frames {
 
 pub(super) async fn call(
     channel: &Channel,
-    outgoing: Outgoing<'_>,
+    mut outgoing: Outgoing<'_>,
     reader: &Reader,
 ) -> Result<(HeaderMap, Messages), Fault> {
     let ((request_shape, shape), mut json) = (grpc::shapes(outgoing.operation), Vec::new());
@@ -39,14 +43,17 @@ pub(super) async fn call(
         )
     })?;
     drop(json);
+    outgoing.sign(Asked { verb: "POST", target: outgoing.operation.name(), body: &message });
 
     let Outgoing { operation, mut headers, limits, sent, .. } = outgoing;
     headers.insert(CONTENT_TYPE, HeaderValue::from_static(grpc::MEDIA_TYPE));
     headers.insert(TE, HeaderValue::from_static("trailers"));
     // HTTP/2 shares its connection, so the nearest that can be known of a message's leaving is that it was taken.
-    let progress = sent.clone();
-    let taken = stream::iter([Ok(message)]).inspect(move |_| progress.sent.store(true, Ordering::Relaxed));
-    let body = EncodeBody::new_client(grpc::Frames, taken, None, None).boxed_unsync();
+    let body = || {
+        let progress = sent.clone();
+        let taken = stream::iter([Ok(message.clone())]).inspect(move |_| progress.sent.store(true, Ordering::Relaxed));
+        EncodeBody::new_client(grpc::Frames, taken, None, None).boxed_unsync()
+    };
     let (response, slot) =
         channel.send(&format!("{}{}", grpc::SERVICE_PATH, operation.name()), headers, body, &sent.sent).await?;
 
@@ -68,7 +75,7 @@ impl Frames {
         self.frames.poll_next_unpin(cx).map(|next| {
             next.map(|frame| {
                 let frame = frame.map_err(|status| fault(&status, self.limit, reader))?;
-                Ok((self.shape.to_json)(frame).map_err(Fault::Nonsense)?.to_string().into())
+                Ok((self.shape.to_json)(frame, MOST_FIELDS).map_err(Fault::Nonsense)?.to_string().into())
             })
         })
     }
@@ -89,9 +96,6 @@ fn fault(status: &Status, (setting, limit): (&'static str, Size), reader: &Reade
     Fault::Status(match status.code() {
         Code::OutOfRange if status.message().contains("decoded message length too large") => {
             return Fault::TooLarge { setting, limit };
-        }
-        Code::Cancelled | Code::DeadlineExceeded | Code::Aborted => {
-            return Fault::Broken(format!("gRPC status {:?}", status.code()));
         }
         Code::Unauthenticated => StatusCode::UNAUTHORIZED,
         Code::PermissionDenied => StatusCode::FORBIDDEN,

@@ -8,7 +8,7 @@ use futures_util::{Stream, StreamExt, stream};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Call, Endpoint, Exchange, Fault, Passed, Progress, RunContext};
+use super::{Behalf, Call, Endpoint, Exchange, Fault, Progress, RunContext};
 use crate::model::{Principal, Reason, Timestamp};
 use crate::protocol::{
     AgentCard, Artifact, ArtifactUpdate, Code, Error, Event, Message, Parts, Role, Status, StatusUpdate, TaskState,
@@ -170,11 +170,11 @@ impl Endpoint for InProcess {
         Ok(self.card.clone())
     }
 
-    async fn extended_card(self: Arc<Self>, _: Option<Arc<Passed>>) -> Result<AgentCard, Fault> {
+    async fn extended_card(self: Arc<Self>, _: Behalf) -> Result<AgentCard, Fault> {
         Err(Fault::Answered(Code::ExtendedAgentCardNotConfigured.error("This agent has no extended card")))
     }
 
-    fn call(self: Arc<Self>, call: Call, _: Option<Arc<Passed>>) -> Exchange {
+    fn call(self: Arc<Self>, call: Call, _: Behalf) -> Exchange {
         let progress = Arc::<Progress>::default();
         let Call::Send { request, run: Some(context) } = call else {
             // All that there is of such an agent's task is its run, and only the exchange that began it has that.

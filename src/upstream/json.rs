@@ -13,6 +13,7 @@ use super::Fault;
 use super::http::{Body, Client};
 use super::port::{Messages, Outgoing, Reader};
 use crate::config::Size;
+use crate::protocol::chain_token::Asked;
 use crate::protocol::{Event, Operation, jsonrpc, rest, sse};
 
 const JSON: &str = "application/json";
@@ -29,18 +30,19 @@ pub(super) struct Events {
 pub(super) fn call_rpc<'a>(
     client: &'a Arc<Client>,
     path: &Uri,
-    outgoing: Outgoing<'a>,
+    mut outgoing: Outgoing<'a>,
     reader: &'a Reader,
 ) -> impl Future<Output = Result<(HeaderMap, Messages), Fault>> + use<'a> {
     let body =
         jsonrpc::encode_call(outgoing.operation, outgoing.version, |out| outgoing.write_params(outgoing.tenant, out));
+    outgoing.sign(Asked { verb: "POST", target: "", body: &body });
     send(client, Method::POST, path.clone(), body, outgoing, reader)
 }
 
 pub(super) async fn call_rest(
     client: &Arc<Client>,
     base: &Uri,
-    outgoing: Outgoing<'_>,
+    mut outgoing: Outgoing<'_>,
     reader: &Reader,
 ) -> Result<(HeaderMap, Messages), Fault> {
     let (verb, below) = rest::address(outgoing.operation, outgoing.tenant, outgoing.call.task().unwrap_or_default());
@@ -51,6 +53,7 @@ pub(super) async fn call_rest(
     if verb == Method::POST && outgoing.operation != Operation::SubscribeToTask {
         outgoing.write_params(None, &mut body);
     }
+    outgoing.sign(Asked { verb: verb.as_str(), target: &format!("{below}{query}"), body: &body });
     send(client, verb, path, body, outgoing, reader).await
 }
 

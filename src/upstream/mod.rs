@@ -12,9 +12,14 @@ mod headers;
 pub(crate) mod http;
 mod in_process;
 mod json;
+mod key_set;
+mod oauth;
 mod passed;
 mod port;
 mod remote;
+mod services;
+mod trustees;
+mod voucher;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -23,6 +28,7 @@ use async_trait::async_trait;
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 
+pub use credential::Authorization;
 pub use direct::stream_message;
 pub use directory::{Directory, Supplies, Target};
 pub use doctor::{Report, Way, examine};
@@ -32,6 +38,9 @@ pub use headers::{A2A_VERSION, LEGATE_DEPTH, RunContext, TRACEPARENT, TraceId};
 pub(crate) use in_process::Delegator;
 pub use in_process::{Agent, AgentError, Outcome, Run};
 pub use passed::Passed;
+pub use services::{FORM, Services};
+pub use trustees::{Trustees, keys_out_of_reach};
+pub use voucher::{Behalf, LEGATE_CHAIN, Voucher};
 
 use crate::protocol::{AgentCard, Event, Fields, SendRequest, Text};
 
@@ -71,10 +80,10 @@ pub trait Endpoint: Send + Sync {
     async fn card(self: Arc<Self>) -> Result<Arc<AgentCard>, Fault>;
 
     /// Only for an agent whose card says that it has one.
-    async fn extended_card(self: Arc<Self>, passed: Option<Arc<Passed>>) -> Result<AgentCard, Fault>;
+    async fn extended_card(self: Arc<Self>, behalf: Behalf) -> Result<AgentCard, Fault>;
 
     /// Nothing happens until the exchange is polled, and dropping it hangs up.
-    fn call(self: Arc<Self>, call: Call, passed: Option<Arc<Passed>>) -> Exchange;
+    fn call(self: Arc<Self>, call: Call, behalf: Behalf) -> Exchange;
 }
 
 /// One call to an agent. Every answer is a stream of events, which ends after a fault.

@@ -34,6 +34,10 @@ impl Passed {
         (!headers.is_empty()).then(|| Arc::new(Self { headers, activated: OnceLock::new() }))
     }
 
+    pub fn to_map(&self) -> HeaderMap {
+        self.headers.iter().cloned().collect()
+    }
+
     /// A line for each header. Neither a name nor a value can hold a line break.
     pub fn to_lines(&self) -> Vec<u8> {
         self.headers

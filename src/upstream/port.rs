@@ -7,14 +7,15 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
-use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderValue, Uri};
 use serde::de::DeserializeOwned;
 
 use super::credential::Authorization;
 use super::http::{Channel, Client};
+use super::voucher::{Signer, Voucher};
 use super::{A2A_VERSION, Call, Fault, Passed, Progress, grpc, json};
 use crate::config::Limits;
+use crate::protocol::chain_token::Asked;
 use crate::protocol::{Binding, Fields, Operation, Version, encode_query, is_nested_deeper, jsonrpc, rest};
 use crate::vault::hide_run_tokens;
 
@@ -41,6 +42,7 @@ pub(super) struct Outgoing<'a> {
     pub headers: HeaderMap,
     pub limits: &'a Limits,
     pub sent: &'a Arc<Progress>,
+    signing: Option<(&'a Signer, &'a Voucher)>,
 }
 
 /// An answer's messages, each as JSON.
@@ -87,7 +89,7 @@ impl Port {
         &self,
         call: &Call,
         version: Version,
-        Circumstances { limits, authorization, passed, progress }: Circumstances<'_>,
+        Circumstances { limits, authorization, passed, signing, progress }: Circumstances<'_>,
     ) -> Result<Answer<T>, Fault> {
         let operation = match call {
             Call::Send { .. } if self.streams => Operation::SendStreamingMessage,
@@ -104,10 +106,10 @@ impl Port {
             run.write_headers(&mut headers);
         }
         headers.insert(A2A_VERSION, HeaderValue::from_static(version.as_str()));
-        headers.extend(authorization.clone().map(|given| (AUTHORIZATION, given.0)));
+        headers.extend(authorization.clone().map(|given| (given.name, given.value)));
 
         let tenant = self.tenant.as_deref().filter(|_| version == Version::V1_0);
-        let outgoing = Outgoing { call, operation, version, tenant, headers, limits, sent: progress };
+        let outgoing = Outgoing { call, operation, version, tenant, headers, limits, sent: progress, signing };
         let reader = Reader { binding: self.binding(), authorization, max_depth: limits.max_json_depth };
         let (headers, messages) = match &self.line {
             Line::JsonRpc(client, path) => json::call_rpc(client, path, outgoing, &reader).await?,
@@ -125,10 +127,17 @@ pub(super) struct Circumstances<'a> {
     pub limits: &'a Limits,
     pub authorization: Option<Authorization>,
     pub passed: Option<&'a Passed>,
+    pub signing: Option<(&'a Signer, &'a Voucher)>,
     pub progress: &'a Arc<Progress>,
 }
 
 impl Outgoing<'_> {
+    pub fn sign(&mut self, asked: Asked<'_>) {
+        if let Some((signer, voucher)) = self.signing {
+            signer.sign(voucher, asked, &mut self.headers);
+        }
+    }
+
     pub fn write_params(&self, tenant: Option<&str>, out: &mut Vec<u8>) {
         match self.call {
             Call::Send { request, .. } => {

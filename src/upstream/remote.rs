@@ -16,11 +16,13 @@ use url::Url;
 use super::credential::{Authorization, Credential};
 use super::discovery::{Discovered, discover};
 use super::http::{Client, Dialer, Route, Trust};
+use super::oauth::TokenClient;
 use super::port::{Answer, Circumstances};
-use super::{Call, Endpoint, Exchange, Fault, Passed, Progress};
-use crate::config::{Limits, Remote};
+use super::voucher::Signer;
+use super::{Behalf, Call, Endpoint, Exchange, Fault, Progress, Services};
+use crate::config::{ClientCert, Limits, Remote};
 use crate::protocol::{AgentCard, Binding, Code, Version};
-use crate::vault::{PinnedKeys, Secrets};
+use crate::vault::PublicKeys;
 
 /// For a call that only reads or cancels a task.
 const QUERY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -32,33 +34,56 @@ pub type CardCache = Cache<u64, Arc<Discovered>>;
 pub(super) struct RemoteAgent {
     pub location: Remote,
     limits: Limits,
-    credential: Option<Credential>,
+    services: Services,
+    proof: Proof,
+    pub signer: Option<Signer>,
     trust: Trust,
-    pinned: Option<PinnedKeys>,
+    pinned: Option<PublicKeys>,
     client: Arc<Client>,
     cards: CardCache,
     card_key: u64,
     refresh_at: Mutex<Option<Instant>>,
 }
 
+enum Proof {
+    None,
+    Token(Credential),
+    OAuth(Arc<TokenClient>),
+}
+
 impl RemoteAgent {
     pub fn new(
         location: &Remote,
         limits: &Limits,
-        secrets: Option<&Arc<Secrets>>,
+        services: &Services,
+        signer: Option<Signer>,
         cards: &CardCache,
     ) -> Result<Self, String> {
         static CARD_KEYS: AtomicU64 = AtomicU64::new(0);
 
-        let trust = location.ca.as_deref().map(Trust::only).transpose()?.unwrap_or_default();
-        let route = location.socket.clone().map_or(Route::Direct, Route::Unix);
+        let believed = location.ca.as_deref().map(Trust::only).transpose()?.unwrap_or_default();
+        let trust = match &location.client_cert {
+            Some(ClientCert { cert, key }) => believed.showing(cert, services.credential(key))?,
+            None => believed.clone(),
+        };
+        let proof = match (&location.token, &location.oauth) {
+            (Some(source), _) => Proof::Token(services.credential(source)),
+            (_, Some(oauth)) => Proof::OAuth(TokenClient::new(
+                oauth.clone(),
+                services.credential(&oauth.client_secret),
+                services.trusting(believed),
+            )),
+            (None, None) => Proof::None,
+        };
         Ok(Self {
-            client: Client::new(Dialer { url: location.url.clone(), route, trust: trust.clone() }),
-            credential: location.token.clone().map(|source| Credential { source, secrets: secrets.cloned() }),
+            client: Client::new(dialer(location, services, &trust, &location.url)),
             location: location.clone(),
             limits: limits.clone(),
+            services: services.clone(),
+            proof,
+            signer,
             trust,
-            pinned: location.signing_keys.as_deref().map(PinnedKeys::load).transpose()?,
+            pinned: location.signing_keys.as_deref().map(PublicKeys::load).transpose()?,
             cards: cards.clone(),
             card_key: CARD_KEYS.fetch_add(1, Ordering::Relaxed),
             refresh_at: Mutex::default(),
@@ -74,8 +99,7 @@ impl RemoteAgent {
     }
 
     pub fn dialer_for(&self, url: &Url) -> Dialer {
-        let socket = self.location.socket.clone().filter(|_| url.origin() == self.location.url.origin());
-        Dialer { url: url.clone(), route: socket.map_or(Route::Direct, Route::Unix), trust: self.trust.clone() }
+        dialer(&self.location, &self.services, &self.trust, url)
     }
 
     /// Of a pinned agent's card, only what its signature covers is believed.
@@ -91,8 +115,19 @@ impl RemoteAgent {
         })
     }
 
-    pub fn authorization(&self) -> Result<Option<Authorization>, Fault> {
-        self.credential.as_ref().map(Credential::authorization).transpose()
+    pub async fn authorization(&self) -> Result<Option<Authorization>, Fault> {
+        let authorization = match &self.proof {
+            Proof::None => return Ok(None),
+            Proof::Token(token) => token.authorization(self.location.token_header.as_ref()),
+            Proof::OAuth(client) => Box::pin(client.authorization()).await,
+        };
+        authorization.map(Some).map_err(Fault::NotSent)
+    }
+
+    /// Whether to try once more, because the agent has refused an OAuth token before its time.
+    pub fn drops_token<T>(&self, shown: Option<&Authorization>, answer: &Result<T, Fault>) -> bool {
+        let (Proof::OAuth(client), Some(shown), Err(fault)) = (&self.proof, shown, answer) else { return false };
+        fault.is_unauthenticated().then(|| client.forget(shown)).is_some()
     }
 
     /// A card that is due is fetched again in the background, and stays in use for as long as that fails.
@@ -125,7 +160,7 @@ impl RemoteAgent {
     async fn open<T: DeserializeOwned>(
         self: Arc<Self>,
         call: Call,
-        passed: Option<Arc<Passed>>,
+        behalf: Behalf,
         progress: Arc<Progress>,
     ) -> Result<Answer<T>, Fault> {
         let Discovered { port, .. } = &*self.discovered().await?;
@@ -134,12 +169,19 @@ impl RemoteAgent {
         {
             return Err(Fault::Answered(Code::UnsupportedOperation.error("the agent is polled")));
         }
-        let (limits, authorization, version) = (&self.limits, self.authorization()?, port.version());
-        let circumstances = Circumstances { limits, authorization, passed: passed.as_deref(), progress: &progress };
+        let (limits, authorization, version) = (&self.limits, self.authorization().await?, port.version());
+        let signing = self.signer.as_ref().zip(behalf.voucher.as_deref());
+        let mut circumstances =
+            Circumstances { limits, authorization, passed: behalf.passed.as_deref(), signing, progress: &progress };
         let may_be_older =
             version == Version::V1_0 && self.location.version.is_none() && port.binding() == Binding::JsonRpc;
         let mut answer = port.call(&call, version, circumstances.clone()).await.and_then(Answer::unless_error);
-        // An agent that has no such method has not taken the message, so this does not repeat it.
+        // An agent that refuses the token or has no such method has not taken the message, so this does not repeat it.
+        if self.drops_token(circumstances.authorization.as_ref(), &answer) {
+            progress.sent.store(false, Ordering::Relaxed);
+            circumstances.authorization = self.authorization().await?;
+            answer = Box::pin(port.call(&call, version, circumstances.clone())).await.and_then(Answer::unless_error);
+        }
         if may_be_older && answer.as_ref().is_err_and(lacks_version) {
             progress.sent.store(false, Ordering::Relaxed);
             let older = Box::pin(port.call(&call, Version::V0_3, circumstances)).await.and_then(Answer::unless_error);
@@ -157,12 +199,21 @@ impl RemoteAgent {
     async fn query<T: DeserializeOwned>(
         self: Arc<Self>,
         call: Call,
-        passed: Option<Arc<Passed>>,
+        behalf: Behalf,
         progress: Arc<Progress>,
     ) -> Result<T, Fault> {
-        let answer = timeout(QUERY_TIMEOUT, async { self.open(call, passed, progress).await?.first().await });
+        let answer = timeout(QUERY_TIMEOUT, async { self.open(call, behalf, progress).await?.first().await });
         answer.await.unwrap_or_else(|_| Err(Fault::Broken("no answer came within 30 seconds".into())))
     }
+}
+
+fn dialer(location: &Remote, services: &Services, trust: &Trust, url: &Url) -> Dialer {
+    let route = match &location.socket {
+        Some(socket) if url.origin() == location.url.origin() => Route::Unix(socket.clone()),
+        _ if location.is_peer => services.route_to(url),
+        _ => Route::Direct,
+    };
+    Dialer { url: url.clone(), route, trust: trust.clone() }
 }
 
 fn lacks_version(fault: &Fault) -> bool {
@@ -182,20 +233,20 @@ impl Endpoint for RemoteAgent {
         Ok(self.discovered().await?.card.clone())
     }
 
-    async fn extended_card(self: Arc<Self>, passed: Option<Arc<Passed>>) -> Result<AgentCard, Fault> {
-        let json: Box<RawValue> = self.clone().query(Call::ExtendedCard, passed, Arc::default()).await?;
+    async fn extended_card(self: Arc<Self>, behalf: Behalf) -> Result<AgentCard, Fault> {
+        let json: Box<RawValue> = self.clone().query(Call::ExtendedCard, behalf, Arc::default()).await?;
         let card = AgentCard::parse(json.get().as_bytes()).map_err(|cause| Fault::Nonsense(cause.to_string()))?;
         self.trusted(card).map_err(Fault::NotSent)
     }
 
-    fn call(self: Arc<Self>, call: Call, passed: Option<Arc<Passed>>) -> Exchange {
+    fn call(self: Arc<Self>, call: Call, behalf: Behalf) -> Exchange {
         let progress = Arc::<Progress>::default();
         let events = match call {
             // Boxed apart, so that a stream that stays open does not keep the memory that opening it took.
             Call::Send { .. } | Call::Subscribe { .. } => {
-                Box::pin(self.open(call, passed, progress.clone())).try_flatten_stream().boxed()
+                Box::pin(self.open(call, behalf, progress.clone())).try_flatten_stream().boxed()
             }
-            _ => stream::once(self.query(call, passed, progress.clone())).boxed(),
+            _ => stream::once(self.query(call, behalf, progress.clone())).boxed(),
         };
         Exchange { events, progress }
     }

@@ -2,44 +2,72 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::RwLock;
 use secrecy::SecretString;
 
 use super::{Token, TokenHash, TokenKind, VaultError};
-use crate::model::{Principal, Timestamp};
+use crate::config::Span;
+use crate::model::{Money, Principal, Rate, Timestamp};
 use crate::store::{Change, KeyRecord, Store};
 
 /// Every call is checked against this table, so a revocation needs no cache to expire.
 pub struct Keys {
     store: Arc<dyn Store>,
-    by_hash: RwLock<HashMap<TokenHash, KeyRecord, foldhash::fast::RandomState>>,
+    by_hash: RwLock<HashMap<TokenHash, Arc<Key>, foldhash::fast::RandomState>>,
+}
+
+pub struct Key {
+    pub record: KeyRecord,
+    is_revoked: AtomicBool,
+}
+
+#[derive(Default, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct KeyTerms {
+    pub expires: Option<Span>,
+    pub rate: Option<Rate>,
+    pub monthly_budget: Option<Money>,
+}
+
+impl Key {
+    fn new(record: KeyRecord) -> (TokenHash, Arc<Self>) {
+        (record.hash, Arc::new(Self { record, is_revoked: AtomicBool::new(false) }))
+    }
+
+    pub fn is_revoked(&self) -> bool {
+        self.is_revoked.load(Ordering::Relaxed)
+    }
 }
 
 impl Keys {
     pub fn new(store: Arc<dyn Store>, records: Vec<KeyRecord>) -> Self {
-        Self { store, by_hash: RwLock::new(records.into_iter().map(|record| (record.hash, record)).collect()) }
+        Self { store, by_hash: RwLock::new(records.into_iter().map(Key::new).collect()) }
     }
 
-    pub fn holder(&self, key: &Token, now: Timestamp) -> Option<Principal> {
-        let hash = key.hash();
-        let keys = self.by_hash.read();
-        keys.get(&hash)
-            .filter(|record| record.expires.is_none_or(|end| now < end))
-            .map(|record| record.principal.clone())
+    pub fn find(&self, key: &Token) -> Option<Arc<Key>> {
+        self.find_by_hash(&key.hash()).filter(|key| key.record.expires.is_none_or(|end| Timestamp::now() < end))
+    }
+
+    /// Expired or not.
+    pub fn find_by_hash(&self, hash: &TokenHash) -> Option<Arc<Key>> {
+        self.by_hash.read().get(hash).cloned()
     }
 
     /// The key itself is returned this once, and kept nowhere.
     pub async fn create(
         &self,
         principal: Principal,
-        life: Option<Duration>,
+        KeyTerms { expires, rate, monthly_budget }: KeyTerms,
     ) -> Result<(KeyRecord, SecretString), VaultError> {
         if principal.org().is_empty() {
             return Err(VaultError::Invalid(format!(
                 "{principal} is the caller that has no key; name one as org/name"
             )));
+        }
+        if monthly_budget.is_some_and(|budget| budget < Money::ZERO) {
+            return Err(VaultError::Invalid("a budget cannot be negative".into()));
         }
         let (key, created) = (Token::generate(TokenKind::Key), Timestamp::now());
         let hash = key.hash();
@@ -47,17 +75,19 @@ impl Keys {
             id: hex::encode(&hash[..8]),
             principal,
             created,
-            expires: life.map(|life| created + life),
+            expires: expires.map(|life| created + life.0),
+            rate,
+            monthly_budget,
             hash,
         };
         self.store.commit(vec![Change::PutKey(record.clone())]).await?;
-        self.by_hash.write().insert(hash, record.clone());
+        self.by_hash.write().extend([Key::new(record.clone())]);
         Ok((record, String::from_utf8_lossy(key.expose()).into_owned().into()))
     }
 
     /// Oldest first.
     pub fn list(&self) -> Vec<KeyRecord> {
-        let mut records: Vec<_> = self.by_hash.read().values().cloned().collect();
+        let mut records: Vec<_> = self.by_hash.read().values().map(|key| key.record.clone()).collect();
         records.sort_by(|one, other| (one.created, &one.id).cmp(&(other.created, &other.id)));
         records
     }
@@ -66,11 +96,11 @@ impl Keys {
     pub async fn revoke(&self, id_or_key: &str) -> Result<KeyRecord, VaultError> {
         let hash = Token::parse(id_or_key.as_bytes()).map(|(_, key)| key.hash());
         let is_named = |record: &&KeyRecord| Some(record.hash) == hash || record.id.eq_ignore_ascii_case(id_or_key);
-        let record = self.by_hash.read().values().find(is_named).cloned();
+        let record = self.by_hash.read().values().map(|key| &key.record).find(is_named).cloned();
         let record = record
             .ok_or_else(|| VaultError::Invalid("there is no such key; `legate key list` shows their ids".into()))?;
         self.store.commit(vec![Change::DeleteKey { id: record.id.clone() }]).await?;
-        self.by_hash.write().remove(&record.hash);
+        self.by_hash.write().remove(&record.hash).inspect(|key| key.is_revoked.store(true, Ordering::Relaxed));
         Ok(record)
     }
 }

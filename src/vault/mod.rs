@@ -1,20 +1,20 @@
 //! Keys, encryption and signing.
 
-mod card_keys;
 mod cipher;
 mod keys;
 mod master;
-mod pinned;
+mod public_keys;
 mod secrets;
+mod signing_keys;
 mod token;
 mod webhook_keys;
 
-pub use card_keys::CardKeys;
 pub use cipher::Cipher;
-pub use keys::Keys;
+pub use keys::{Key, KeyTerms, Keys};
 pub use master::MasterKeys;
-pub use pinned::PinnedKeys;
+pub use public_keys::{Jwt, PublicKeys};
 pub use secrets::{SecretInfo, Secrets};
+pub use signing_keys::SigningKeys;
 pub use token::{Token, TokenHash, TokenKind, hide_run_tokens};
 pub use webhook_keys::WebhookKeys;
 

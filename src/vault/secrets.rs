@@ -74,8 +74,11 @@ impl Secrets {
 
     pub async fn set(&self, name: &str, value: &SecretString) -> Result<(), VaultError> {
         let (name, value) = (secret_name(name).map_err(VaultError::Invalid)?, value.expose_secret());
-        if value.is_empty() || value.len() > LONGEST_SECRET || value.contains(char::is_control) {
-            return Err(VaultError::Invalid("a secret is one line of text, of 1 to 16384 bytes".into()));
+        let has_lines = value.contains(char::is_control) && !value.contains("-----BEGIN ");
+        if value.is_empty() || value.len() > LONGEST_SECRET || has_lines {
+            return Err(VaultError::Invalid(
+                "a secret is one line of text or a key in PEM, of 1 to 16384 bytes".into(),
+            ));
         }
         self.put(name, value.as_bytes().to_vec()).await
     }

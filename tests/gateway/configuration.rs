@@ -38,7 +38,7 @@ async fn a_mistake_gets_its_line_and_cause() {
         ("\n[agents.\"acme/a\"]".into(), "2: missing setting `url`"),
         ("[agents.a]\nurl = \"http://a\"".into(), "1: \"a\" is not a name of the form org/name"),
         (AGENT.replace("http://", ""), "2: the URL must start with http://"),
-        ("[peers.\"globex/b\"]\nurl = \"http://globex.example\"".into(), "2: a peer needs an https:// URL"),
+        ("[peers.\"globex/b\"]\nurl = \"http://globex.example\"".into(), "2: this needs an https:// URL"),
         ("[limits]\ntask_retention = \"7\"".into(), "2: \"7\" is not a duration"),
         ("[limits]\ndelegation_timeout = \"5M\"".into(), "2: \"5M\" could mean minutes or months"),
         ("[limits]\n\nmax_runs_per_chain = 0".into(), "3: max_runs_per_chain must be at least 1"),

@@ -10,10 +10,10 @@ use super::plan::Report;
 use super::{Invocation, Method};
 use crate::broker::chain::keep_subtree;
 use crate::broker::tasks::task_not_found;
-use crate::broker::{Broker, Call, Caller};
+use crate::broker::{Broker, Caller};
 use crate::model::{Id, Principal, RunOutcome, RunRecord, Timestamp};
-use crate::policy;
-use crate::protocol::{Error, Fields, Task, Text};
+use crate::policy::DELEGATION_TOOL;
+use crate::protocol::{Error, Fields, Text};
 use crate::store::{Phase, TaskRecord};
 
 #[derive(Deserialize, JsonSchema)]
@@ -65,7 +65,7 @@ impl Method for GetTask {
 
     async fn run(self, Invocation { broker, caller, room, .. }: Invocation) -> Result<impl Serialize, Error> {
         let record = broker.readable_task(&caller, &self.0.task_id).await?;
-        broker.show(&record.agent, &record.task, room).await
+        broker.show(&caller, &record, room).await
     }
 }
 
@@ -76,10 +76,10 @@ impl Method for CancelTask {
 
     async fn run(self, invocation: Invocation) -> Result<impl Serialize, Error> {
         let (broker, id) = (&invocation.broker, &self.0.task_id);
-        let agent = broker.readable_task(&invocation.caller, id).await?.agent.clone();
-        let (call, directory) = (invocation.call_to(agent), broker.directory.load_full());
+        let record = TaskRecord::clone(&*broker.readable_task(&invocation.caller, id).await?);
+        let (call, directory) = (invocation.call_to(record.agent.clone()), broker.directory.load_full());
         let task = broker.cancel(directory.target(&call.agent), &call, id, Fields::default()).await?;
-        broker.show(&call.agent, &task, invocation.room).await
+        broker.show(&call.caller, &TaskRecord { task, ..record }, invocation.room).await
     }
 }
 
@@ -96,31 +96,32 @@ impl Method for GetChain {
 impl Broker {
     /// A task that `caller` owns and may still call the agent of, or one that it may see as the requester.
     pub(super) async fn readable_task(self: &Arc<Self>, caller: &Caller, id: &str) -> Result<Arc<TaskRecord>, Error> {
+        caller.position().map_or(Ok(()), |position| position.check_tool(DELEGATION_TOOL))?;
         let record = self.read_task(id.parse().map_err(|_| task_not_found())?).await?;
         let record = record.filter(|record| record.phase != Phase::Unanswered).ok_or_else(task_not_found)?;
+        self.check_reader(caller, &record).await.map(|()| record)
+    }
+
+    pub(super) async fn check_reader(&self, caller: &Caller, record: &TaskRecord) -> Result<(), Error> {
+        let directory = self.directory.load_full();
+        caller.check_proof(&directory.config)?;
         if record.owner == caller.claim.owner {
-            let (directory, call) =
-                (self.directory.load_full(), Call::new(caller.clone(), record.agent.clone(), self.budget.lease()));
-            return match self.authorize(&directory, &call) {
-                Err(denial) if !record.agent.is_plan() => Err(self.deny(&directory, &call, denial).await.into()),
-                _ => Ok(record),
-            };
+            let denial = self.authorize(&directory, caller, &record.agent).err().filter(|_| !record.agent.is_plan());
+            return denial.map_or(Ok(()), |denial| Err(denial.told_to(&directory, caller, &record.agent).into()));
         }
         if !is_requester(caller, &record.owner.requester) {
             return Err(task_not_found());
         }
-        let (runs, directory) = (self.store.chains_of(record.id).await?, self.directory.load());
-        let mut own_runs = runs.iter().filter(|run| run.task == Some(record.id)).peekable();
-        let may_call = |root: &RunRecord| {
-            root.agent.is_plan()
-                || directory
-                    .target(&root.agent)
-                    .is_some_and(|target| policy::may_call(&directory.config, &caller.claim, &target.config))
-        };
-        let is_visible = own_runs.peek().is_some()
-            && own_runs.all(|run| !run.hidden)
-            && runs.iter().filter(|run| run.parent.is_none()).all(may_call);
-        if is_visible { Ok(record) } else { Err(task_not_found()) }
+        let runs = self.store.chains_of(record.id).await?;
+        let mut its_runs = runs.iter().filter(|run| run.task == Some(record.id)).peekable();
+        let mut first_calls =
+            runs.iter().filter(|run| run.owner == caller.claim.owner && run.task.is_some() && !run.agent.is_plan());
+        let is_visible = its_runs.peek().is_some() && its_runs.all(|run| !run.hidden);
+        if is_visible && first_calls.all(|run| self.authorize(&directory, caller, &run.agent).is_ok()) {
+            Ok(())
+        } else {
+            Err(task_not_found())
+        }
     }
 
     /// The runs of a readable task and beneath it that `caller` made itself, or may see as the requester.
@@ -139,11 +140,13 @@ impl Broker {
         Ok(runs)
     }
 
-    async fn show(self: &Arc<Self>, agent: &Principal, task: &Task, room: usize) -> Result<Shown, Error> {
-        if agent.is_plan() {
-            return Ok(Shown::Plan(self.report_plan(task, room).await?));
+    async fn show(self: &Arc<Self>, caller: &Caller, record: &TaskRecord, room: usize) -> Result<Shown, Error> {
+        if record.agent.is_plan() {
+            return Ok(Shown::Plan(
+                self.report_plan(caller, &record.task, record.owner == caller.claim.owner, room).await?,
+            ));
         }
-        Ok(Shown::Task { agent: agent.clone(), outcome: Outcome::of(self, task, room) })
+        Ok(Shown::Task { agent: record.agent.clone(), outcome: Outcome::of(self, &record.task, room) })
     }
 }
 

@@ -50,10 +50,17 @@ pub(in crate::broker) fn check_files(sizes: &[usize], limits: &Limits) -> Result
     }
 }
 
+/// For a message that the gateway puts together, which no request has had to hold.
+pub(super) fn check_size(parts: &Parts, limits: &Limits) -> Result<(), Refusal> {
+    let advice = || format!("the message is larger than limits.max_request, {}; nothing was sent", limits.max_request);
+    if parts.size() > limits.max_request.0 { Err(Reason::TooLarge.because(advice())) } else { Ok(()) }
+}
+
 impl Invocation {
     /// The parts of a message with this text and these files.
     pub(super) async fn compose(&mut self, text: &str, files: Vec<File>) -> Result<Parts, Error> {
         let (mut parts, limits) = (Parts::text(text), self.broker.directory.load().config.limits.clone());
+        check_files(&vec![0; files.iter().filter(|file| file.link.is_some()).count()], &limits)?;
         for (index, File { name, media_type, bytes, text, link }) in files.into_iter().enumerate() {
             let file =
                 |base64: &str, otherwise| Parts::file(name.as_deref(), media_type.as_deref().or(otherwise), base64);
@@ -80,14 +87,7 @@ impl Invocation {
                 }
                 _ => return Err(invalid(format!("files[{index}] needs exactly one of bytes, text and link"))),
             });
-            if parts.size() > limits.max_request.0 {
-                return Err(Reason::TooLarge
-                    .because(format!(
-                        "the message is larger than limits.max_request, {}; nothing was sent",
-                        limits.max_request
-                    ))
-                    .into());
-            }
+            check_size(&parts, &limits)?;
         }
         Ok(parts)
     }

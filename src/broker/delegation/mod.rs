@@ -1,5 +1,6 @@
 //! The broker's own operations. Each is written once here, and offered under its name on `/rpc` and `/mcp`.
 
+mod account;
 mod audience;
 mod delegate;
 mod files;
@@ -28,7 +29,7 @@ pub use watching::ChainWatch;
 
 use super::{Broker, Call, Caller};
 use crate::config::Span;
-use crate::model::{Lease, Principal, Reason};
+use crate::model::{Lease, Principal, Refusal};
 use crate::policy::DELEGATION_TOOL;
 use crate::protocol::{Code, Error};
 
@@ -67,7 +68,7 @@ trait Method: DeserializeOwned + JsonSchema + Send + 'static {
     fn run(self, invocation: Invocation) -> impl Future<Output = Result<impl Serialize, Error>> + Send;
 }
 
-pub static OPERATIONS: [Operation; 7] = [
+pub static OPERATIONS: [Operation; 9] = [
     Operation::of::<delegate::ListDelegates>(),
     Operation::of::<delegate::Delegate>(),
     Operation::of::<plan::Plan>(),
@@ -75,6 +76,8 @@ pub static OPERATIONS: [Operation; 7] = [
     Operation::of::<audience::GetTask>(),
     Operation::of::<audience::CancelTask>(),
     Operation::of::<audience::GetChain>(),
+    Operation::of::<account::GetBalance>(),
+    Operation::of::<account::GetUsage>(),
 ];
 
 impl Operation {
@@ -103,21 +106,20 @@ impl Operation {
         }
     }
 
-    pub fn is_open_to(&self, caller: &Caller) -> bool {
-        caller.position().zip(self.needs).is_none_or(|(position, tool)| position.allows(tool))
+    pub fn check_tools(&self, caller: &Caller) -> Result<(), Refusal> {
+        caller.position().zip(self.needs).map_or(Ok(()), |(position, tool)| position.check_tool(tool))
     }
 
     pub fn invoke(&self, invocation: Invocation, params: &str) -> Invoked {
-        // A delegation goes on to admission, which refuses it as it would an A2A call, and records that.
-        if self.is_open_to(&invocation.caller) || self.name == DELEGATION_TOOL {
-            return (self.run)(invocation, params);
+        match self.check_tools(&invocation.caller) {
+            // A delegation goes on to admission, which refuses it as it would an A2A call.
+            Err(refusal) if self.name != DELEGATION_TOOL => async move {
+                let (broker, call) = (&invocation.broker, invocation.call_to(Principal::plan()));
+                Err(broker.refuse(&broker.directory.load_full(), &call, refusal).await)
+            }
+            .boxed(),
+            _ => (self.run)(invocation, params),
         }
-        let advice = format!(
-            "this run may not use {}; add \"{}\" to the tools of the edges and calls above it",
-            self.name,
-            self.needs.unwrap_or_default()
-        );
-        std::future::ready(Err(Reason::ToolDenied.because(advice).into())).boxed()
     }
 }
 

@@ -12,8 +12,8 @@ use crate::protocol::{Artifact, Encode, Error, Task, TaskState, Text, Version};
 
 /// Followed by a task's id, a slash and the number of one of its outputs.
 pub const LINK_PATH: &str = "/artifacts/";
-/// The most links in one result. The rest follow the same pattern.
-const MOST_LINKS: usize = 200;
+/// What a link is taken to need. Those that find no room follow the same pattern.
+const LINK_BYTES: usize = 512;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -54,7 +54,7 @@ impl Outcome {
         answer.truncate(fitting);
         room /= 2;
 
-        let (mut artifacts, mut links) = (Vec::new(), 0);
+        let (mut artifacts, mut links, most_links) = (Vec::new(), 0, (room / LINK_BYTES).max(1));
         for (index, output) in outputs(task).enumerate() {
             let is_only_the_answer =
                 index >= task.artifacts.len() && !answer_is_cut && output.parts.without_text().is_empty();
@@ -64,7 +64,7 @@ impl Outcome {
                     room = left;
                     serde_json::from_slice(&output.to_json(Version::V1_0))
                 }
-                None if links == MOST_LINKS => break,
+                None if links == most_links => break,
                 None => {
                     links += 1;
                     let link = format!("{}{LINK_PATH}{}/{index}", broker.public_url(), task.id);

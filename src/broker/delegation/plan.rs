@@ -13,11 +13,11 @@ use super::outcome::Outcome;
 use super::planner::{Progress, Step};
 use super::{Invocation, Method, Timeout, check_files, invalid};
 use crate::broker::caller::Terms;
-use crate::broker::{Broker, Call};
-use crate::model::{Principal, Timestamp, is_word};
+use crate::broker::{Broker, Call, Caller};
+use crate::model::{Principal, Reason, Timestamp, is_word};
 use crate::policy::{self, Ask};
 use crate::protocol::{Encode, Error, Parts, SendRequest, Task, TaskState, Text, Version};
-use crate::upstream::Directory;
+use crate::upstream::{Directory, Passed};
 
 const MOST_STEPS: usize = 64;
 
@@ -97,9 +97,12 @@ impl Method for Plan {
             });
         }
         let terms = Some(Box::new(Terms { narrowing: narrowing(self.timeout, None, self.private)?, step: None }));
-        let call = Call { terms, ..invocation.call_to(Principal::plan()) };
-        let Invocation { broker, room, lease, .. } = invocation;
+        let (call, Invocation { broker, caller, headers, room, lease }) =
+            (invocation.call_to(Principal::plan()), invocation);
         let directory = broker.directory.load_full();
+        let targets = steps.iter().filter_map(|step| directory.target(&step.agent));
+        let forwarded: Vec<_> = targets.flat_map(|target| target.config.forward_headers.clone()).collect();
+        let call = Call { terms, passed: Passed::from_request(&headers, &forwarded), ..call };
         if let Err(refusal) = check_files(&file_sizes, &directory.config.limits) {
             return Err(broker.refuse(&directory, &call, refusal).await);
         }
@@ -113,7 +116,7 @@ impl Method for Plan {
         let request =
             Box::new(SendRequest { return_immediately: self.wait == Some(false), ..SendRequest::new(message) });
         let task = task_of(broker.send(&directory, None, Call { lease, ..call }, request, false).await?)?;
-        broker.report_plan(&task, room).await
+        broker.report_plan(&caller, &task, true, room).await
     }
 }
 
@@ -129,6 +132,9 @@ fn check_order(steps: &[GivenStep]) -> Result<(), Error> {
         )));
     }
     for step in steps {
+        if step.after.as_ref().is_some_and(|after| after.len() > MOST_STEPS) {
+            return Err(invalid(format!("step {} comes after more steps than a plan can have", step.id)));
+        }
         if let Some(unknown) = step.after.iter().flatten().find(|id| !ids.contains(id)) {
             let unknown: String = unknown.chars().take(100).collect();
             return Err(invalid(format!("step {} comes after {unknown:?}, which is no step of this plan", step.id)));
@@ -159,7 +165,7 @@ impl Broker {
         let runs_with_plan = plan.caller.run.as_ref().map_or(0, |run| run.chain.runs()) + 1;
         for (step, runs) in steps.iter().zip(runs_with_plan..) {
             let call = Call::new(plan.caller.clone(), step.agent.clone(), self.budget.lease());
-            let target = match self.authorize(directory, &call) {
+            let target = match self.authorize(directory, &call.caller, &call.agent) {
                 Ok(target) => Some(&*target.config),
                 Err(denial) => return Err(self.deny(directory, &call, denial).await.into()),
             };
@@ -167,6 +173,7 @@ impl Broker {
                 claim,
                 target,
                 parent: Some((&position, runs)),
+                vouched: None,
                 inferred_depth: 0,
                 stated_depth: None,
                 blocks: true,
@@ -179,11 +186,20 @@ impl Broker {
         Ok(())
     }
 
-    pub(super) async fn report_plan(self: &Arc<Self>, plan: &Task, room: usize) -> Result<Report, Error> {
+    pub(super) async fn report_plan(
+        self: &Arc<Self>,
+        caller: &Caller,
+        plan: &Task,
+        is_owner: bool,
+        room: usize,
+    ) -> Result<Report, Error> {
         let mut steps = Vec::new();
         for mut progress in plan.artifacts.values().filter_map(|artifact| artifact.parts.to_data::<Progress>()) {
             let served = match progress.task_id {
-                Some(id) => self.read_task(id).await?,
+                Some(id) => match self.readable_task(caller, &id.to_text()).await {
+                    Err(error) if error.reason() == Some(Reason::Overloaded) => return Err(error),
+                    read => read.ok(),
+                },
                 None => None,
             };
             steps.push(match served {
@@ -193,6 +209,7 @@ impl Broker {
                 }
                 None => {
                     progress.stop_with(plan.status.state);
+                    progress.error.take_if(|_| !is_owner);
                     StepReport::Other(progress)
                 }
             });

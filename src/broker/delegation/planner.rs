@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use futures_util::stream::{self, FuturesUnordered};
 use futures_util::{FutureExt, StreamExt};
+use http::HeaderMap;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use tokio::sync::{mpsc, oneshot};
@@ -16,9 +17,11 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Timeout;
 use super::delegate::{narrowing, task_of};
+use super::files::check_size;
 use super::outcome::{answer, outputs};
 use crate::broker::admission::stopping;
 use crate::broker::caller::Terms;
+use crate::broker::identity::Proof;
 use crate::broker::keeper::{Command, Watcher};
 use crate::broker::open_runs::OpenRun;
 use crate::broker::{Broker, Call, Caller, Reply};
@@ -27,8 +30,9 @@ use crate::policy::Claim;
 use crate::protocol::{
     Answer, Artifact, Code, Error, Event, Message, Parts, Request, SendRequest, Status, Task, TaskState, Text,
 };
-use crate::upstream::Exchange;
+use crate::upstream::{Exchange, Passed};
 
+const LONGEST_ERROR: usize = 500;
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
 
@@ -51,7 +55,7 @@ pub(super) struct Progress {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub task_id: Option<Id>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    error: Option<String>,
+    pub error: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -68,6 +72,8 @@ enum StepState {
 struct Planner {
     broker: Arc<Broker>,
     run: Arc<OpenRun>,
+    headers: HeaderMap,
+    proof: Proof,
     is_resumed: bool,
 }
 
@@ -85,12 +91,38 @@ impl Broker {
         self: &Arc<Self>,
         run: Arc<OpenRun>,
         task: &Task,
+        passed: Option<Arc<Passed>>,
         is_resumed: bool,
     ) -> Exchange {
-        let steps = task.history.first().and_then(|plan| plan.parts.to_data()).unwrap_or_default();
-        let (planner, (reports, mut received)) =
-            (Planner { broker: self.clone(), run, is_resumed }, mpsc::unbounded_channel());
-        let work = AbortOnDropHandle::new(tokio::spawn(planner.carry_out(steps, reports)));
+        let steps: Vec<Step> = task.history.first().and_then(|plan| plan.parts.to_data()).unwrap_or_default();
+        // What has been reported as over stays so, even if a step's question has been answered since.
+        let progress = steps.iter().map(|step| {
+            let stored = task.artifacts.get(&step.id).and_then(|artifact| artifact.parts.to_data::<Progress>());
+            let pending = || Progress {
+                id: step.id.clone(),
+                agent: step.agent.clone(),
+                state: StepState::Pending,
+                task_id: None,
+                error: None,
+            };
+            stored
+                .filter(|stored| matches!(stored.state, StepState::Failed | StepState::Blocked))
+                .unwrap_or_else(pending)
+        });
+        let (progress, (reports, mut received)) = (progress.collect(), mpsc::unbounded_channel());
+        // Steps are held to the rate and budget of the key that made the plan, and stop if that is revoked.
+        let proof = run
+            .standing
+            .key
+            .map_or(Proof::Own, |hash| self.keys.find_by_hash(&hash).map_or(Proof::Revoked, Proof::Key));
+        let planner = Planner {
+            broker: self.clone(),
+            run,
+            headers: passed.map(|passed| passed.to_map()).unwrap_or_default(),
+            proof,
+            is_resumed,
+        };
+        let work = AbortOnDropHandle::new(tokio::spawn(planner.carry_out(steps, progress, reports)));
         let events = stream::poll_fn(move |cx| {
             let _dropped_with_the_stream = &work;
             received.poll_recv(cx).map(|event| event.map(Ok))
@@ -100,15 +132,7 @@ impl Broker {
 }
 
 impl Planner {
-    async fn carry_out(self, steps: Vec<Step>, reports: mpsc::UnboundedSender<Event>) {
-        let new = |step: &Step| Progress {
-            id: step.id.clone(),
-            agent: step.agent.clone(),
-            state: StepState::Pending,
-            task_id: None,
-            error: None,
-        };
-        let mut progress: Vec<_> = steps.iter().map(new).collect();
+    async fn carry_out(self, steps: Vec<Step>, mut progress: Vec<Progress>, reports: mpsc::UnboundedSender<Event>) {
         let (mut results, mut running) = (HashMap::new(), FuturesUnordered::new());
         loop {
             while let Some((index, blocker)) = next_to_decide(&steps, &progress) {
@@ -136,7 +160,10 @@ impl Planner {
                     step.task_id = task.id.parse().ok();
                     results.insert(step.id.clone(), task);
                 }
-                Err(error) => (step.state, step.error) = (StepState::Failed, Some(error.to_string())),
+                Err(error) => {
+                    (step.state, step.error) =
+                        (StepState::Failed, Some(error.to_string().chars().take(LONGEST_ERROR).collect()))
+                }
             }
         }
     }
@@ -175,7 +202,7 @@ impl Planner {
                 .into());
         };
         let (responder, answer) = oneshot::channel();
-        let watcher = Watcher::Waiter { responder, returns_early: false };
+        let watcher = Watcher::Waiter { responder, returns_early: false, caller: self.caller() };
         self.broker.tell(
             task,
             Command::Join { run: run.serial, caller: self.caller(), agent: run.agent, push_config: None, watcher },
@@ -188,24 +215,28 @@ impl Planner {
 
     async fn send(&self, step: &Step, inputs: &[(Text, Arc<Task>)]) -> Result<Reply, Error> {
         let mut parts: Parts = serde_json::from_str(step.parts.get()).map_err(super::invalid)?;
+        let (directory, mut lease) = (self.broker.directory.load_full(), self.broker.budget.lease());
         for (id, task) in inputs {
             // Only the step's id is given, since a peer is not to learn the names of siblings.
             parts.append(&Parts::text(&format!("\n\nThe result of step {id}:\n{}", answer(task))));
             outputs(task).for_each(|output| parts.append(&output.parts.without_text()));
+            check_size(&parts, &directory.config.limits)?;
         }
+        lease.try_grow(parts.size(), directory.config.limits.max_buffered.0)?;
         let message = Message { message_id: format!("{}/{}", self.run.task, step.id).into(), ..parts.into() };
         let terms = Some(Box::new(Terms {
             narrowing: narrowing(step.timeout, step.tools.clone(), None)?,
             step: Some(step.id.clone()),
         }));
-        let call = Call { terms, ..Call::new(self.caller(), step.agent.clone(), self.broker.budget.lease()) };
+        let call =
+            Call { terms, ..self.broker.call_with_headers(self.caller(), step.agent.clone(), &self.headers, lease) };
         self.broker.handle(call, Request::Send(Box::new(SendRequest::new(message)))).await
     }
 
     /// Steps are calls of whoever made the plan.
     fn caller(&self) -> Caller {
         let claim = Claim { owner: self.run.owner.clone(), began_unlinked: self.run.standing.began_unlinked };
-        Caller { claim, run: Some(self.run.clone()) }
+        Caller::new(claim, Some(self.run.clone()), self.proof.clone())
     }
 }
 

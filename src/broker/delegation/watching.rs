@@ -14,8 +14,8 @@ use super::audience::SeenRun;
 use crate::broker::feed::feed;
 use crate::broker::keeper::{Command, Until, Watcher};
 use crate::broker::{Broker, Caller};
-use crate::model::Id;
-use crate::protocol::{Encode, Error, Event, Version};
+use crate::model::{Id, Reason};
+use crate::protocol::{Code, Encode, Error, Event, Version};
 use crate::store::Phase;
 
 /// Wakes the watchers of a chain when one of its runs has been committed.
@@ -48,6 +48,10 @@ enum Notice {
 }
 
 impl ChainNews {
+    pub fn announce_all(&self) {
+        self.0.lock().values().flatten().filter_map(Weak::upgrade).for_each(|watcher| watcher.notify_one());
+    }
+
     pub fn announce(&self, chain: i64) {
         self.0
             .lock()
@@ -87,7 +91,7 @@ impl ChainWatch {
             let news = self.news.clone();
             tokio::select! {
                 biased;
-                Some((task, event)) = self.events.next() => match event.transpose()? {
+                Some((task, event)) = self.events.next() => match event.filter(|event| !is_the_agents_error(event)).transpose()? {
                     Some(event) => {
                         notices.extend(notice_of(&event));
                         if event.status().is_some() {
@@ -133,6 +137,11 @@ impl ChainWatch {
 
     async fn follow(&mut self, task: Id, is_live: bool, notices: &mut Vec<Notice>) -> Result<(), Error> {
         let Some(record) = self.broker.read_task(task).await? else { return Ok(()) };
+        // One of its other runs may be private.
+        match self.broker.check_reader(&self.caller, &record).await {
+            Err(error) if error.is(Code::TaskNotFound) => return Ok(()),
+            checked => checked?,
+        }
         if !is_live || record.has_ended() {
             notices.extend(
                 (record.phase != Phase::Unanswered).then(|| notice_of(&Event::Task(record.task.clone()))).flatten(),
@@ -141,7 +150,7 @@ impl ChainWatch {
         }
         let (writer, feed) = feed();
         let until = if task == self.task { Until::TaskEnds } else { Until::TaskStops };
-        self.broker.tell(task, Command::Subscribe(Watcher::stream(writer, until)));
+        self.broker.tell(task, Command::Subscribe(Watcher::stream(writer, until, None)));
         let events = feed.into_stream().map(Some).chain(stream::iter([None]));
         self.events.push(events.map(move |event| (task, event)).boxed());
         self.open_feeds.insert(task);
@@ -158,6 +167,11 @@ impl Drop for ChainWatch {
             watchers.extend(Some((*chain, others.collect::<Vec<_>>())).filter(|(_, others)| !others.is_empty()));
         }
     }
+}
+
+/// The run's record tells of that. Only the gateway's own trouble with a feed ends the watch.
+fn is_the_agents_error(event: &Result<Arc<Event>, Error>) -> bool {
+    event.as_ref().is_err_and(|error| error.reason() != Some(Reason::Overloaded))
 }
 
 fn notice_of(event: &Event) -> Option<Notice> {

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use super::Responder;
+use crate::broker::Caller;
 use crate::broker::feed::FeedWriter;
 use crate::protocol::{Error, Event, Task};
 
 pub(in crate::broker) enum Watcher {
     /// Gets one answer: when the run ends, or as soon as there is a task.
-    Waiter { responder: Responder<Event>, returns_early: bool },
+    Waiter { responder: Responder<Event>, returns_early: bool, caller: Caller },
     /// `unsent` is `None` until the stream has been given the task.
-    Stream { writer: FeedWriter, until: Until, unsent: Option<Vec<Arc<Event>>> },
+    Stream { writer: FeedWriter, until: Until, unsent: Option<Vec<Arc<Event>>>, caller: Option<Caller> },
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,8 +31,9 @@ pub(super) struct Audience {
 }
 
 impl Watcher {
-    pub fn stream(writer: FeedWriter, until: Until) -> Self {
-        Self::Stream { writer, until, unsent: None }
+    /// With no `caller`, whoever reads it sees to it that it may.
+    pub fn stream(writer: FeedWriter, until: Until, caller: Option<Caller>) -> Self {
+        Self::Stream { writer, until, unsent: None, caller }
     }
 
     /// Ends it with `result` and nothing before that.
@@ -108,7 +110,7 @@ impl Audience {
         let answered = self.watchers.extract_if(.., |watcher| match watcher {
             Watcher::Waiter { returns_early, .. } => ending.is_some() || *returns_early && announced.is_some(),
             Watcher::Stream { unsent: None, .. } => ending.is_some(),
-            Watcher::Stream { writer, until, unsent: Some(events) } => {
+            Watcher::Stream { writer, until, unsent: Some(events), .. } => {
                 let end = match (&ending, until) {
                     (Some(Err(error)), Until::RunEnds) => Some(Err(error.clone())),
                     (Some(_), Until::RunEnds | Until::TaskStops) => Some(Ok(())),
@@ -126,6 +128,20 @@ impl Audience {
             }
         }
         self.watchers.retain(Watcher::is_there);
+    }
+
+    /// Sends away those whom `check` refuses.
+    pub fn screen(&mut self, check: impl Fn(&Caller) -> Result<(), Error>) {
+        for watcher in std::mem::take(&mut self.watchers) {
+            let (Watcher::Waiter { caller, .. } | Watcher::Stream { caller: Some(caller), .. }) = &watcher else {
+                self.watchers.push(watcher);
+                continue;
+            };
+            match check(caller) {
+                Ok(()) => self.watchers.push(watcher),
+                Err(error) => watcher.answer(Err(error)),
+            }
+        }
     }
 
     /// Sends everyone away with `error`, and without what had gathered for them.

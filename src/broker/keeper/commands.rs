@@ -42,6 +42,8 @@ pub(in crate::broker) enum Command {
     Erase(Responder<()>),
     PutPushConfig(Box<PushConfig>, Responder<PushConfig>),
     DeletePushConfig(Text, Responder<()>),
+    /// A key has been revoked, or the configuration has changed.
+    Recheck,
     /// Only makes sure that the task has a keeper.
     Wake,
     Stop,
@@ -62,7 +64,7 @@ impl Command {
             Self::Expire(responder) | Self::Erase(responder) | Self::DeletePushConfig(_, responder) => {
                 _ = responder.send(Err(error))
             }
-            Self::CallOff { .. } | Self::Wake | Self::Stop => {}
+            Self::CallOff { .. } | Self::Recheck | Self::Wake | Self::Stop => {}
         }
     }
 }
@@ -81,8 +83,10 @@ pub(in crate::broker) fn takes_messages(task: &Task) -> Result<(), Error> {
 
 impl Keeper {
     pub(super) async fn obey(&mut self, command: Command) -> ControlFlow<()> {
-        if matches!(command, Command::Stop) {
-            self.withdraw_unsent(stopping());
+        match command {
+            Command::Stop => self.withdraw_unsent(stopping()),
+            Command::Recheck => self.recheck_audience(),
+            _ => {}
         }
         // From here on the task is as it is on disk, and the audience has heard all of it.
         let saved = self.save().await;
@@ -155,8 +159,17 @@ impl Keeper {
                 self.delete_push_config(&id);
                 _ = responder.send(self.save().await);
             }
-            Command::Wake | Command::Stop => {}
+            Command::Recheck | Command::Wake | Command::Stop => {}
         }
+    }
+
+    fn recheck_audience(&mut self) {
+        let (directory, agent) = (self.broker.directory.load(), &self.record.agent);
+        self.audience.screen(|caller| match self.broker.authorize(&directory, caller, agent) {
+            Err(_) if agent.is_plan() => Ok(caller.check_proof(&directory.config)?),
+            Err(denial) => Err(denial.told_to(&directory, caller, agent).into()),
+            Ok(_) => Ok(()),
+        });
     }
 
     async fn join(&mut self, run: i64, caller: &Caller, push_config: Option<Box<PushConfig>>, watcher: Watcher) {

@@ -10,7 +10,7 @@ use super::run::Settlement;
 use super::{Keeper, with_own_ids};
 use crate::config::Location;
 use crate::model::{Reason, Refusal, RunOutcome, Timestamp};
-use crate::protocol::{Error, Event, Fields, Message, Role, Status, Task, TaskState};
+use crate::protocol::{Error, Event, Fields, Message, PRICE_EXTENSION, Role, Status, Task, TaskState};
 use crate::store::Phase;
 use crate::upstream::{Call, Fault};
 
@@ -105,6 +105,9 @@ impl Keeper {
         }
         self.adopt_message(&mut reply);
         self.close_run(RunOutcome::Replied, Settlement::Served);
+        if let Some(charge) = &self.charge_to_tell {
+            reply.edit_metadata(|metadata| metadata.insert(PRICE_EXTENSION, charge));
+        }
         match before {
             None => self.set_status(Status::new(TaskState::Completed, Some(reply.clone()))),
             Some(before) => {
@@ -151,7 +154,7 @@ impl Keeper {
         else {
             return;
         };
-        let (known_id, passed) = (self.record.agent_task.clone(), self.passed.clone());
+        let (known_id, behalf) = (self.record.agent_task.clone(), self.behalf.clone());
         tokio::spawn(tokio::time::timeout(CALL_OFF_TIMEOUT, async move {
             let mut exchange = exchange;
             let task = match known_id {
@@ -167,7 +170,7 @@ impl Keeper {
                     .0
                     .into(),
             };
-            target.endpoint.call(Call::Cancel { task, extra: Fields::default() }, passed).first().await.ok()
+            target.endpoint.call(Call::Cancel { task, extra: Fields::default() }, behalf).first().await.ok()
         }));
     }
 }

@@ -91,8 +91,10 @@ impl Keeper {
             return;
         }
         if let Some(run) = self.run.as_ref().filter(|_| self.record.agent.is_plan()) {
-            self.link =
-                Link::open(self.broker.carry_out_plan(run.open().clone(), &self.record.task, true), Purpose::Send);
+            self.link = Link::open(
+                self.broker.carry_out_plan(run.open().clone(), &self.record.task, self.behalf.passed.clone(), true),
+                Purpose::Send,
+            );
             return;
         }
         if self.record.agent_task.is_none() {
@@ -262,7 +264,7 @@ impl Keeper {
         let is_last_resort = purpose == Purpose::CheckLife;
         let call = if purpose == Purpose::Poll { Call::Get { task } } else { Call::Subscribe { task, is_last_resort } };
         match endpoint {
-            Some(endpoint) => self.link = Link::open(endpoint.call(call, self.passed.clone()), purpose),
+            Some(endpoint) => self.link = Link::open(endpoint.call(call, self.behalf.clone()), purpose),
             None => self.after_failed_poll(&Fault::NotSent("it is no longer in the configuration".into())),
         }
     }

@@ -9,7 +9,7 @@ use super::Keeper;
 use super::following::Link;
 use super::run::Settlement;
 use crate::model::Timestamp;
-use crate::protocol::{Event, Message, Status, Task, TaskState};
+use crate::protocol::{Event, Message, PRICE_EXTENSION, Status, Task, TaskState};
 use crate::store::{Change, Phase};
 use crate::upstream::Fault;
 
@@ -122,6 +122,12 @@ impl Keeper {
             if update.status.state == TaskState::Unknown {
                 update.status.state = old_state;
             }
+            let state = update.status.state;
+            if state != old_state && state.ends_run() {
+                let settlement = if state == TaskState::Rejected { Settlement::Waived } else { Settlement::Served };
+                self.close_run(super::ending::outcome_of(state), settlement);
+            }
+            self.charge_to_tell.take().inspect(|charge| update.metadata.insert(PRICE_EXTENSION, charge));
         }
         let growth = Arc::make_mut(&mut self.record.task).apply(&event);
         let (event, state) = (Arc::new(event), self.record.task.status.state);
@@ -137,8 +143,6 @@ impl Keeper {
     }
 
     fn on_stop(&mut self, state: TaskState) {
-        let settlement = if state == TaskState::Rejected { Settlement::Waived } else { Settlement::Served };
-        self.close_run(super::ending::outcome_of(state), settlement);
         self.audience.end_run(Ok(Event::Task(self.record.task.clone())));
         self.unsaved.cancels_beneath |= state == TaskState::Canceled;
         self.unsaved.hurry();

@@ -1,11 +1,11 @@
-//! Puts the gateway's ids in place of the agent's in all that the agent says.
+//! Puts the gateway's ids in place of the agent's in all that the agent says, and takes out any charge that it names.
 
 use std::sync::Arc;
 
 use serde_json::value::RawValue;
 
 use super::Keeper;
-use crate::protocol::{Error, Event, Message, Text};
+use crate::protocol::{Error, Event, Message, PRICE_EXTENSION, Text};
 use crate::store::{Phase, TaskRecord};
 
 /// A shorter id could be an ordinary word or number in an error's text.
@@ -29,6 +29,14 @@ impl Keeper {
 
     pub(super) fn adopt(&self, event: &mut Event) {
         let own = &self.record.task;
+        // What a peer says that it has charged is not what this gateway's caller pays.
+        match event {
+            Event::Status(update) => _ = update.metadata.remove(PRICE_EXTENSION),
+            Event::Task(task) if task.metadata.get(PRICE_EXTENSION).is_some() => {
+                _ = Arc::make_mut(task).metadata.remove(PRICE_EXTENSION)
+            }
+            _ => {}
+        }
         let (task_id, context_id, status) = match event {
             Event::Message(message) => return self.adopt_message(message),
             Event::Artifact(update) => (&mut update.task_id, &mut update.context_id, None),
@@ -50,6 +58,9 @@ impl Keeper {
         let TaskRecord { task, agent_task, phase, .. } = &self.record;
         message.task_id = (*phase != Phase::Reply).then(|| task.id.clone());
         message.context_id = Some(task.context_id.clone());
+        if message.extra.get("metadata").is_some_and(|metadata| metadata.get().contains(PRICE_EXTENSION)) {
+            message.edit_metadata(|metadata| _ = metadata.remove(PRICE_EXTENSION));
+        }
         if message.message_id.is_empty() {
             // From its content, so that the same message is known again in a later snapshot.
             let content = crate::protocol::Encode::to_json(message, crate::protocol::Version::V1_0);

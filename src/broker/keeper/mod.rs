@@ -21,6 +21,7 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
+use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep_until};
 
 pub(super) use audience::{Until, Watcher};
@@ -39,7 +40,7 @@ use super::tasks::task_not_found;
 use crate::model::{Id, Lease};
 use crate::protocol::Error;
 use crate::store::{First, TaskRecord};
-use crate::upstream::Passed;
+use crate::upstream::Behalf;
 
 /// How many events and bytes that have already arrived are taken before any is passed on.
 const BURST: usize = 256;
@@ -57,10 +58,12 @@ pub(super) struct Keeper {
     run: Option<Box<Run>>,
     link: Link,
     pursuit: Pursuit,
-    /// The headers of its latest message, which go with every call about it.
-    passed: Option<Arc<Passed>>,
+    /// As of its latest message.
+    behalf: Behalf,
     /// The chain of a run that was called off.
     last_chain: Option<Arc<Chain>>,
+    /// For the metadata of the status that ends a charged run.
+    charge_to_tell: Option<Box<RawValue>>,
     audience: Audience,
     webhooks: Vec<Webhook>,
     unsaved: Unsaved,
@@ -85,7 +88,7 @@ impl Keeper {
         let error = match read {
             Ok(Some(record)) => {
                 let mut keeper = Self::new(broker, record, First::No);
-                (keeper.passed, keeper.run) = (run.as_ref().and_then(|run| run.passed.clone()), run);
+                keeper.take_on(run);
                 keeper.pick_up();
                 return keeper.keep(inbox).await;
             }
@@ -106,7 +109,8 @@ impl Keeper {
             run: None,
             link: Link::Idle,
             pursuit: Pursuit::new(),
-            passed: None,
+            behalf: Behalf::default(),
+            charge_to_tell: None,
             last_chain: None,
             audience: Audience::default(),
             unsaved: Unsaved::new(first),

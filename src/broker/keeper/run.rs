@@ -14,10 +14,10 @@ use crate::broker::Broker;
 use crate::broker::chain::Chain;
 use crate::broker::claims::Claim;
 use crate::broker::open_runs::{OpenRun, Permit, Standing};
-use crate::model::{Lease, Refusal, RunOutcome, RunRecord, Timestamp};
+use crate::model::{Lease, Money, Refusal, RunOutcome, RunRecord, Timestamp};
 use crate::protocol::{Message, SendRequest, Status, Task, TaskState, Text};
 use crate::store::{Change, First, OpenRunRecord, Phase};
-use crate::upstream::{Call, Endpoint, Fault, Passed, Progress, RunContext};
+use crate::upstream::{Behalf, Call, Endpoint, Fault, Passed, Progress, RunContext};
 use crate::vault::Cipher;
 
 /// How long a caller who wants the task early waits to learn whether the agent replies with a message instead.
@@ -66,7 +66,7 @@ pub(in crate::broker) struct Run {
     pub(super) before: Option<Arc<Task>>,
     /// The question that its message answers, until the agent shows that it has gone on.
     answered: Option<Box<Answered>>,
-    pub(super) passed: Option<Arc<Passed>>,
+    passed: Option<Arc<Passed>>,
     /// A direct reply, and how long to wait for more of it.
     pub(super) reply: Option<(Message, Instant)>,
     pub(super) references: Vec<(Text, Text)>,
@@ -137,7 +137,7 @@ impl Run {
             passed.and_then(|sealed| Passed::from_lines(&broker.cipher.open(PASSED, &hex::decode(sealed).ok()?)?));
         let turn = run.standing.turn_of.and_then(|of| run.chain.turn_of(of).try_acquire_owned().ok());
         let mut permit = broker.open_runs.lock().open(run, &broker.open_runs);
-        permit.turn = turn;
+        (permit.reservation, permit.turn) = (broker.accounts.reserve(&stored.record, &permit.run.chain), turn);
         let claim = stored.digest.and_then(|digest| broker.claims.try_claim(digest).ok());
         Some(Self {
             stored_as_sent: sent,
@@ -216,6 +216,17 @@ impl Run {
 }
 
 impl Keeper {
+    /// For a task that was read from the store.
+    pub(super) fn take_on(&mut self, run: Option<Box<Run>>) {
+        (self.behalf, self.run) = (self.behalf_in(run.as_deref()), run);
+    }
+
+    fn behalf_in(&self, run: Option<&Run>) -> Behalf {
+        let voucher =
+            self.broker.voucher_for(&self.record.owner.caller, &self.record.agent, run.map(|run| &**run.open()));
+        Behalf { passed: run.and_then(|run| run.passed.clone()), voucher }
+    }
+
     pub(super) fn start_run(&mut self, start: Start) {
         let Start {
             permit,
@@ -245,7 +256,8 @@ impl Keeper {
         };
         run.before = (self.record.phase == Phase::Task).then(|| self.record.task.clone());
         run.answered = run.before.as_ref().map(|task| Box::new(Answered::new(&task.status)));
-        (run.passed, self.passed, self.unsaved.parent) = (passed.clone(), passed.clone(), parent);
+        (run.passed, self.unsaved.parent) = (passed, parent);
+        self.behalf = self.behalf_in(Some(&run));
 
         let task = Arc::make_mut(&mut self.record.task);
         let (task_id, context_id) = (Some(task.id.clone()), Some(task.context_id.clone()));
@@ -265,8 +277,8 @@ impl Keeper {
         request.message.context_id = self.record.agent_context.clone();
         request.message.reference_task_ids = references.iter().map(|(_, at_agent)| at_agent.clone()).collect();
         let exchange = match endpoint {
-            Some(endpoint) => endpoint.call(Call::Send { request, run: Some(context) }, passed),
-            None => self.broker.carry_out_plan(run.open().clone(), &self.record.task, false),
+            Some(endpoint) => endpoint.call(Call::Send { request, run: Some(context) }, self.behalf.clone()),
+            None => self.broker.carry_out_plan(run.open().clone(), &self.record.task, run.passed.clone(), false),
         };
         (run.progress, run.references, run.wants_task) = (Some(exchange.progress.clone()), references, wants_task);
         (self.link, self.pursuit) = (Link::open(exchange, Purpose::Send), Pursuit::new());
@@ -308,10 +320,18 @@ impl Keeper {
         let Some(run) = self.run.take() else { return };
         let charged = settlement == Settlement::Served && run.is_sent() && !self.record.agent.is_plan();
         self.last_chain = Some(run.open().chain.clone()).filter(|_| outcome.calls_off());
-        let Run { record, claim, first, .. } = *run;
+        let Run { mut permit, record, claim, first, .. } = *run;
         let task = record.task.filter(|_| self.record.phase != Phase::Unanswered);
         let record = RunRecord { end: Some((outcome, Timestamp::now())), charged, task, ..record };
         let digest = claim.as_ref().map(|claim| claim.digest).filter(|_| settlement != Settlement::Void);
+        if let Some(mut reservation) = permit.reservation.take() {
+            reservation.is_charged = charged;
+            self.unsaved.reservations.push(reservation);
+        }
+        if charged && record.price > Money::ZERO {
+            self.charge_to_tell = self.broker.charge_to_tell(&self.record.task.metadata, record.price);
+            self.broker.exports_of(&record).into_iter().for_each(|export| self.unsaved.queue(export));
+        }
         self.unsaved.queue(Change::PutRun { record, first, digest, resume: None });
         self.unsaved.claims.extend(claim);
         self.unsaved.hurry();

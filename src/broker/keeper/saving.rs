@@ -6,11 +6,12 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::Keeper;
+use crate::broker::billing::Reservation;
 use crate::broker::claims::Claim;
 use crate::broker::open_runs::OpenRun;
 use crate::model::Refusal;
 use crate::protocol::{Error, Event};
-use crate::store::{Change, First, Phase};
+use crate::store::{Change, Delivery, First, Phase};
 
 /// How long a change that nobody is waiting for may stay in memory. A quicker run costs one commit.
 const COMMIT_DELAY: Duration = Duration::from_millis(100);
@@ -24,6 +25,7 @@ pub(super) struct Unsaved {
     others: Vec<Change>,
     /// Of closed runs. They are let go once the store can answer for them.
     pub claims: Vec<Claim>,
+    pub reservations: Vec<Reservation>,
     /// The run that its own refers to, which must not reach the disk later.
     pub parent: Option<Arc<OpenRun>>,
     /// The task was canceled, and once that is on disk the work beneath it is to be.
@@ -50,6 +52,7 @@ impl Unsaved {
             task: TaskChange::Updates(Vec::new()),
             others: Vec::new(),
             claims: Vec::new(),
+            reservations: Vec::new(),
             parent: None,
             cancels_beneath: false,
             due: None,
@@ -91,7 +94,7 @@ impl Unsaved {
     }
 
     pub fn delete(&mut self) {
-        self.others.retain(|change| !matches!(change, Change::AddDelivery(_)));
+        self.others.retain(|change| !matches!(change, Change::AddDelivery(Delivery { task: Some(_), .. })));
         self.task = TaskChange::Delete;
         self.soon();
     }
@@ -145,18 +148,11 @@ impl Keeper {
         if std::mem::take(&mut unsaved.cancels_beneath) {
             tokio::spawn(self.broker.clone().cancel_beneath(id, self.last_chain.take()));
         }
-        for change in std::mem::take(&mut unsaved.others) {
-            match change {
-                Change::AddDelivery(delivery) => self.broker.outbox.wake(&delivery.lane),
-                Change::DeleteLane { lane } | Change::RedirectLane { lane, .. } => {
-                    self.broker.outbox.restart(|name| name == lane)
-                }
-                _ => {}
-            }
-        }
+        self.broker.outbox.committed(std::mem::take(&mut unsaved.others));
         unsaved.task = if unsaved.is_deleted() { TaskChange::Deleted } else { TaskChange::Updates(Vec::new()) };
         (unsaved.first, unsaved.due, unsaved.is_urgent, unsaved.has_failed) = (First::No, None, false, false);
         unsaved.claims.clear();
+        unsaved.reservations.clear();
         self.run.iter_mut().for_each(|run| run.mark_saved());
         if !is_new && self.record.has_ended() {
             self.broker.ended_tasks.forget(id);

@@ -13,7 +13,7 @@ use super::arguments::Options;
 use super::connect::connect;
 use super::output::{self, line};
 use super::serve::{Signals, curl_line, stamp, supervise};
-use super::{call, records};
+use super::{billing, call};
 use crate::admin::{AdminClient, AuditEntry};
 use crate::config::Config;
 use crate::gateway::{Gateway, GatewayBuilder};
@@ -58,7 +58,7 @@ async fn tour(acme: &Gateway, options: &Options) -> Result<()> {
     line("3. A loop. Two agents hand a message to each other until the gateway stops them.")?;
     scene(acme, options, "acme/intern", "acme/ping", "Your turn.").await?;
     line("4. The bill.\n")?;
-    records::usage(options).await?;
+    billing::usage(Default::default(), false, options).await?;
 
     let (file, key) = (options.file().display(), acme.create_key("acme/you", None).await?);
     line(format_args!("\nThe gateway stays up until Ctrl-C. From another terminal, try:\n"))?;

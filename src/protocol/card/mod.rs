@@ -7,8 +7,8 @@ mod signed;
 
 use serde_json::{Map, Value};
 
-pub use served::Presentation;
-pub use signed::{Signature, signed_form};
+pub use served::{PRICE_EXTENSION, Presentation};
+pub use signed::{MOST_SIGNATURES, Signature, signed_form};
 
 use super::{Binding, Version};
 

@@ -4,6 +4,10 @@ use serde_json::{Map, Value, json};
 
 use super::addresses::Hider;
 use super::{AgentCard, as_text};
+use crate::model::Money;
+
+/// Names the price on a card, and the charge in a task's metadata.
+pub const PRICE_EXTENSION: &str = "urn:legate:price:1";
 
 /// What describes the agent's own endpoint, and so is untrue of the gateway's.
 const REPLACED: [&str; 13] = [
@@ -33,6 +37,12 @@ pub struct Presentation<'a> {
     pub strict: bool,
     pub admits_anonymous: bool,
     pub has_extended_card: bool,
+    /// With its currency, unless calls are free.
+    pub price: Option<(Money, &'a str)>,
+    /// Beside keys, what is accepted from some caller.
+    pub openid_issuer: Option<&'a str>,
+    pub takes_certificates: bool,
+    pub takes_signed_chains: bool,
 }
 
 impl AgentCard {
@@ -45,8 +55,14 @@ impl AgentCard {
         if presentation.has_extended_card {
             card["capabilities"]["extendedAgentCard"] = true.into();
         }
-        if let Some(extensions) = extensions {
-            card["capabilities"]["extensions"] = extensions;
+        // A peer's price is what this gateway pays, not what its callers do.
+        let mut extensions = extensions.and_then(|list| list.as_array().cloned()).unwrap_or_default();
+        extensions.retain(|extension| extension["uri"] != PRICE_EXTENSION);
+        extensions.extend(presentation.price.map(|(amount, currency)| {
+            json!({"uri": PRICE_EXTENSION, "description": "The charge for each message.", "params": {"amount": amount, "currency": currency}})
+        }));
+        if !extensions.is_empty() {
+            card["capabilities"]["extensions"] = extensions.into();
         }
         fill_required(&mut card, url);
         Hider::new(presentation, &self.interfaces()).hide_in_card(&mut card);
@@ -94,29 +110,50 @@ fn fill_required(card: &mut Map<String, Value>, url: &str) {
 }
 
 fn add_security(card: &mut Map<String, Value>, presentation: &Presentation<'_>) {
-    let mut schemes = json!({
-        "bearer": {"httpAuthSecurityScheme": {"scheme": "Bearer"}},
-        "apiKey": {"apiKeySecurityScheme": {"location": "header", "name": "X-API-Key"}},
+    let in_header = |name: &str| {
+        (
+            json!({"apiKeySecurityScheme": {"location": "header", "name": name}}),
+            json!({"type": "apiKey", "in": "header", "name": name}),
+        )
+    };
+    let openid = presentation.openid_issuer.map(|issuer| {
+        let url = format!("{}/.well-known/openid-configuration", issuer.trim_end_matches('/'));
+        (
+            json!({"openIdConnectSecurityScheme": {"openIdConnectUrl": url}}),
+            json!({"type": "openIdConnect", "openIdConnectUrl": url}),
+        )
     });
-    if !presentation.strict {
-        let v0_3 = [("bearer", "type", "http"), ("bearer", "scheme", "Bearer")];
-        let v0_3 = v0_3.into_iter().chain([
-            ("apiKey", "type", "apiKey"),
-            ("apiKey", "in", "header"),
-            ("apiKey", "name", "X-API-Key"),
-        ]);
-        v0_3.for_each(|(scheme, name, value)| schemes[scheme][name] = value.into());
+    let certificate =
+        || (json!({"mtlsSecurityScheme": {"description": "A client certificate."}}), json!({"type": "mutualTLS"}));
+    let accepted = [
+        (
+            "bearer",
+            Some((
+                json!({"httpAuthSecurityScheme": {"scheme": "Bearer"}}),
+                json!({"type": "http", "scheme": "Bearer"}),
+            )),
+        ),
+        ("apiKey", Some(in_header("X-API-Key"))),
+        ("openId", openid),
+        ("certificate", presentation.takes_certificates.then(certificate)),
+        ("legateChain", presentation.takes_signed_chains.then(|| in_header("Legate-Chain"))),
+    ];
+    let mut schemes = Map::new();
+    for (name, forms) in accepted {
+        let Some((Value::Object(mut scheme), Value::Object(v0_3))) = forms else { continue };
+        scheme.extend(v0_3.into_iter().filter(|_| !presentation.strict));
+        schemes.insert(name.into(), scheme.into());
     }
-    card.insert("securitySchemes".into(), schemes);
+    let names: Vec<_> = schemes.keys().cloned().collect();
+    card.insert("securitySchemes".into(), schemes.into());
     if presentation.admits_anonymous {
         return;
     }
-    let names = ["bearer", "apiKey"];
     card.insert(
         "securityRequirements".into(),
-        names.iter().map(|name| json!({"schemes": {*name: {"list": []}}})).collect(),
+        names.iter().map(|name| json!({"schemes": {name: {"list": []}}})).collect(),
     );
     if !presentation.strict {
-        card.insert("security".into(), names.iter().map(|name| json!({*name: []})).collect());
+        card.insert("security".into(), names.iter().map(|name| json!({name: []})).collect());
     }
 }

@@ -7,8 +7,11 @@ use serde_json::Value;
 use super::AgentCard;
 use crate::protocol::grpc;
 
+/// Each costs a pass over the card.
+pub const MOST_SIGNATURES: usize = 8;
+
 /// A JWS whose payload is the card.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Signature {
     pub protected: String,
     pub signature: String,
@@ -25,7 +28,8 @@ impl AgentCard {
     /// `verifies` is asked about each signature and each form that it may be over.
     pub fn verified(&self, verifies: impl Fn(&Signature, &[u8]) -> bool) -> Option<Self> {
         let listed = self.members.get("signatures")?.as_array()?;
-        let signatures: Vec<_> = listed.iter().filter_map(|entry| Signature::deserialize(entry).ok()).collect();
+        let signatures: Vec<_> =
+            listed.iter().take(MOST_SIGNATURES).filter_map(|entry| Signature::deserialize(entry).ok()).collect();
         // The SDKs of 0.3 sign the card as it stands.
         let card = Value::Object(self.members.clone());
         let mut forms = signed_form(&card).into_iter().chain([canonical(card)]);

@@ -1,29 +1,37 @@
 //! The statements for each [`Change`].
 
-use rusqlite::{Connection, Params, params};
+use rusqlite::{Connection, OptionalExtension, Params, params};
 
+use super::ledger::Sums;
 use crate::model::{Id, RunRecord};
 use crate::protocol::{Encode, Version};
-use crate::store::{Change, Delivery, Digest, First, Result, TaskRecord};
+use crate::store::{Change, Delivery, Digest, Entry, First, Result, TaskRecord};
 
 const PUT_TASK: &str = "INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
-const PUT_RUN: &str = "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+const PUT_RUN: &str = "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
 
 pub(super) fn apply<'a>(db: &Connection, mut changes: impl Iterator<Item = &'a Change>) -> Result<()> {
-    let mut batch =
-        Batch { db, put_task: db.prepare_cached(PUT_TASK)?, put_run: db.prepare_cached(PUT_RUN)?, json: Vec::new() };
-    changes.try_for_each(|change| batch.apply(change))
+    let mut batch = Batch {
+        db,
+        put_task: db.prepare_cached(PUT_TASK)?,
+        put_run: db.prepare_cached(PUT_RUN)?,
+        json: Vec::new(),
+        sums: Sums::default(),
+    };
+    changes.try_for_each(|change| batch.apply(change))?;
+    batch.sums.write(db)
 }
 
-struct Batch<'a> {
+struct Batch<'a, 'c> {
     db: &'a Connection,
     put_task: rusqlite::CachedStatement<'a>,
     put_run: rusqlite::CachedStatement<'a>,
     json: Vec<u8>,
+    sums: Sums<'c>,
 }
 
-impl Batch<'_> {
-    fn apply(&mut self, change: &Change) -> Result<()> {
+impl<'c> Batch<'_, 'c> {
+    fn apply(&mut self, change: &'c Change) -> Result<()> {
         match change {
             Change::PutTask { record, first } => self.put_task(record, *first),
             Change::ExtendTask { id, events, state, updated } => {
@@ -40,9 +48,18 @@ impl Batch<'_> {
             Change::PutRun { record, first, digest, resume } => {
                 self.put_run(record, *first, *digest, resume.as_deref())
             }
+            Change::AddAdjustment(entry) => {
+                let Entry { id, payer, amount, refunds, caller, agent, note, .. } = &**entry;
+                self.sums.add_adjustment(entry);
+                self.run(
+                    "INSERT INTO adjustments VALUES (?, ?, ?, ?, ?, ?, ?)",
+                    params![id, payer.as_str(), amount, refunds, caller, agent, note],
+                )
+            }
+            Change::SetCurrency(currency) => self.run("REPLACE INTO marks VALUES ('currency', ?)", [currency]),
             Change::PutKey(key) => self.run(
-                "INSERT INTO keys VALUES (?, ?, ?, ?, ?)",
-                params![key.id, key.hash, key.principal, key.created, key.expires],
+                "INSERT INTO keys VALUES (?, ?, ?, ?, ?, ?, ?)",
+                params![key.id, key.hash, key.principal, key.created, key.expires, key.rate, key.monthly_budget],
             ),
             Change::DeleteKey { id } => self.run("DELETE FROM keys WHERE id = ?", [id]),
             Change::PutSecret(secret) => {
@@ -96,9 +113,22 @@ impl Batch<'_> {
         self.run("DELETE FROM tasks WHERE id = ?", [id.serial()])
     }
 
-    fn put_run(&mut self, run: &RunRecord, first: First, digest: Option<Digest>, resume: Option<&str>) -> Result<()> {
-        if first != First::Yes {
-            self.run("DELETE FROM runs WHERE id = ?", [run.serial])?;
+    fn put_run(
+        &mut self,
+        run: &'c RunRecord,
+        first: First,
+        digest: Option<Digest>,
+        resume: Option<&str>,
+    ) -> Result<()> {
+        // A commit that failed may have reached the disk, and its charge must not be summed again.
+        let replace = || {
+            self.db
+                .prepare_cached("DELETE FROM runs WHERE id = ? RETURNING charged")?
+                .query_row([run.serial], |row| row.get(0))
+        };
+        let was_charged = first != First::Yes && replace().optional()? == Some(true);
+        if run.charged && !was_charged {
+            self.sums.add_charge(run);
         }
         self.put_run.execute(params![
             run.serial,
@@ -115,6 +145,8 @@ impl Batch<'_> {
             run.charged,
             run.step.as_deref(),
             run.hidden,
+            run.key.as_deref(),
+            run.reference.as_deref(),
             digest.map(Digest::to_be_bytes),
             resume,
         ])?;
@@ -129,8 +161,8 @@ impl Batch<'_> {
                 id.serial(),
                 id.nonce(),
                 lane.as_str(),
-                task.serial(),
-                task.nonce(),
+                task.map(Id::serial),
+                task.map(Id::nonce),
                 schedule.attempts,
                 schedule.due,
                 schedule.give_up_at,

@@ -5,8 +5,8 @@ use std::str::FromStr;
 use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, Value, ValueRef};
 use rusqlite::{Connection, Params, Row, ToSql};
 
-use crate::model::{Id, Money, Owner, Principal, RunOutcome, Timestamp};
-use crate::protocol::TaskState;
+use crate::model::{Id, Money, Owner, Principal, Rate, RunOutcome, Timestamp};
+use crate::protocol::{TaskState, Text};
 use crate::store::{Phase, Result};
 
 fn parsed<T: FromStr>(value: ValueRef<'_>) -> FromSqlResult<T> {
@@ -32,6 +32,7 @@ macro_rules! columns {
 
 columns! {
     Principal: |name| name.as_str(), |value| parsed(value);
+    Rate: |rate| rate.to_string().as_str(), |value| parsed(value);
     RunOutcome: |outcome| outcome.name(), |value| parsed(value);
     Owner: |owner| owner.key().as_str(), |value| Owner::from_key(value.as_str()?).map_err(FromSqlError::other);
     Timestamp: |moment| moment.millis(), |value| value.as_i64().map(Timestamp::from_millis);
@@ -47,6 +48,10 @@ columns! {
 /// The id whose halves are in column `first` and the next.
 pub(super) fn id_at(row: &Row<'_>, first: usize) -> rusqlite::Result<Id> {
     Ok(Id::from_halves(row.get(first)?, row.get(first + 1)?))
+}
+
+pub(super) fn text_at(row: &Row<'_>, column: usize) -> rusqlite::Result<Option<Text>> {
+    Ok(row.get_ref(column)?.as_str_or_null()?.map(Text::from))
 }
 
 pub(super) fn all<T>(

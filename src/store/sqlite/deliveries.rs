@@ -26,7 +26,7 @@ pub(super) fn list(db: &Connection, query: &DeliveryQuery, limit: usize) -> Resu
     {
         let delivery = Delivery {
             id: id_at(row, 0)?,
-            task: id_at(row, 2)?,
+            task: id_at(row, 2).ok(),
             lane: row.get::<_, String>(4)?.into(),
             schedule: Schedule {
                 attempts: row.get(5)?,

@@ -1,92 +1,132 @@
-//! Reading run records, and summing their charges.
+//! Reading the ledger, and keeping its sums.
 
-use rusqlite::{Connection, Row};
+use std::collections::HashMap;
 
-use super::columns::{Conditions, all, row_limit};
-use crate::model::{Id, Principal, RunRecord, Timestamp};
-use crate::store::{Result, RunQuery, Usage};
+use compact_str::CompactString;
+use rusqlite::{Connection, OptionalExtension, params};
 
-pub(super) const RUN_COLUMNS: &str =
-    "id, owner, agent, parent, chain, depth, task, task_nonce, outcome, ended, price, charged, step, hidden";
-/// The organization of a run's caller.
-const PAYER: &str = "substr(owner, 1, instr(owner || '/', '/') - 1)";
-/// Nothing bounds how often an agent can be refused.
-const MOST_REFUSALS: usize = 1000;
-const FOLD_BATCH: i64 = 2000;
+use super::columns::{Conditions, all, row_limit, text_at};
+use super::runs::{RUN_COLUMNS, run_from};
+use crate::model::{Day, Id, Money, Principal, RunRecord, Timestamp};
+use crate::store::{Books, Entry, EntryKind, Grain, LedgerQuery, Result, Usage, UsageQuery};
 
-pub(super) fn run_from(row: &Row<'_>) -> rusqlite::Result<RunRecord> {
-    Ok(RunRecord {
-        serial: row.get(0)?,
-        owner: row.get(1)?,
-        agent: row.get(2)?,
-        parent: row.get(3)?,
-        chain: row.get(4)?,
-        depth: row.get(5)?,
-        task: Option::zip(row.get(6)?, row.get(7)?).map(|(serial, nonce)| Id::from_halves(serial, nonce)),
-        end: Option::zip(row.get(8)?, row.get(9)?),
-        price: row.get(10)?,
-        charged: row.get(11)?,
-        step: row.get::<_, Option<String>>(12)?.map(Into::into),
-        hidden: row.get(13)?,
+/// What one commit adds to the sums, so that a batch of calls costs a few statements.
+#[derive(Default)]
+pub(super) struct Sums<'a> {
+    usage: HashMap<(Day, &'a Principal, &'a Principal, &'a str), Totals, foldhash::fast::RandomState>,
+    balances: HashMap<&'a str, Money, foldhash::fast::RandomState>,
+}
+
+#[derive(Default)]
+struct Totals {
+    calls: i64,
+    amount: Money,
+    refunded: Money,
+}
+
+impl<'a> Sums<'a> {
+    pub fn add_charge(&mut self, run: &'a RunRecord) {
+        let (day, caller) = (Day::of(Id::time_of_serial(run.serial)), &run.owner.caller);
+        let totals = self.usage.entry((day, caller, &run.agent, run.key.as_deref().unwrap_or_default())).or_default();
+        (totals.calls, totals.amount) = (totals.calls + 1, totals.amount + run.price);
+        if run.price != Money::ZERO {
+            *self.balances.entry(caller.org()).or_default() -= run.price;
+        }
+    }
+
+    pub fn add_adjustment(&mut self, entry: &'a Entry) {
+        if let Some((caller, agent)) = entry.caller.as_ref().zip(entry.agent.as_ref()) {
+            self.usage.entry((Day::of(entry.time), caller, agent, "")).or_default().refunded += entry.amount;
+        }
+        *self.balances.entry(&entry.payer).or_default() += entry.amount;
+    }
+
+    pub fn write(self, db: &Connection) -> Result<()> {
+        for ((day, caller, agent, key), Totals { calls, amount, refunded }) in self.usage {
+            let sql = "INSERT INTO daily_usage VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)
+                       ON CONFLICT DO UPDATE SET calls = calls + ?5, amount = amount + ?6, refunded = refunded + ?7";
+            db.prepare_cached(sql)?.execute(params![day.0, caller, agent, key, calls, amount, refunded])?;
+        }
+        for (org, amount) in self.balances {
+            db.prepare_cached("INSERT INTO balances VALUES (?1, ?2) ON CONFLICT DO UPDATE SET amount = amount + ?2")?
+                .execute(params![org, amount])?;
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn books(db: &Connection) -> Result<Books> {
+    let month = Day::of(Timestamp::now()).month();
+    let currency = "SELECT value FROM marks WHERE name = 'currency' AND EXISTS (SELECT 1 FROM balances)";
+    let spent = "SELECT caller, nullif(key, ''), sum(amount) FROM daily_usage WHERE day >= ? GROUP BY caller, key";
+    Ok(Books {
+        currency: db.query_row(currency, [], |row| row.get(0)).optional()?,
+        balances: all(db, "SELECT org, amount FROM balances", [], |row| {
+            Ok((text_at(row, 0)?.unwrap_or_default(), row.get(1)?))
+        })?,
+        month,
+        spent: all(db, spent, [month.0], |row| Ok((row.get(0)?, text_at(row, 1)?, row.get(2)?)))?,
     })
 }
 
-pub(super) fn runs(db: &Connection, query: &RunQuery) -> Result<Vec<RunRecord>> {
+pub(super) fn entries(db: &Connection, query: &LedgerQuery) -> Result<Vec<Entry>> {
+    let select = |first, payer_is, columns: &str, table: &str| {
+        let (mut conditions, text) =
+            (Conditions::new(first), |org: &Option<CompactString>| org.as_ref().map(ToString::to_string));
+        conditions
+            .and("id = ?", query.id)
+            .and(payer_is, text(&query.payer))
+            .and("instr(agent, ? || '/') = 1", text(&query.payee))
+            .and("id >= ?", query.period.map(|period| Id::first_serial_at(period.first.start())))
+            .and("id < ?", query.period.map(|period| Id::first_serial_at(period.end.start())));
+        let limit = conditions.bind(row_limit(query.limit));
+        (format!("SELECT {columns} FROM {table} WHERE {} ORDER BY id DESC LIMIT {limit}", conditions.sql), conditions)
+    };
+    let columns =
+        format!("{RUN_COLUMNS}, (SELECT coalesce(sum(amount), 0) FROM adjustments WHERE run = runs.id) AS refunded");
+    let (sql, conditions) = select("charged", "instr(owner, ? || '/') = 1", &columns, "runs");
+    let mut entries = all(db, &sql, conditions.params(), |row| {
+        Ok(Entry { refunded: row.get("refunded")?, ..Entry::charge_for(&run_from(row)?) })
+    })?;
+
+    let (sql, conditions) = select("TRUE", "payer = ?", "id, payer, amount, run, caller, agent, note", "adjustments");
+    entries.extend(all(db, &sql, conditions.params(), |row| {
+        let refunds = row.get::<_, Option<i64>>(3)?.map(|run| run.to_string());
+        let kind = if refunds.is_some() { EntryKind::Refund } else { EntryKind::Credit };
+        let entry =
+            Entry::new(row.get(0)?, kind, &row.get::<_, String>(1)?, row.get(2)?).between(row.get(4)?, row.get(5)?);
+        Ok(Entry { refunds, note: row.get(6)?, ..entry })
+    })?);
+    entries.sort_by_key(|entry| std::cmp::Reverse(entry.id));
+    entries.truncate(query.limit);
+    Ok(entries)
+}
+
+pub(super) fn usage(db: &Connection, query: &UsageQuery) -> Result<Vec<Usage>> {
     let mut conditions = Conditions::new("TRUE");
     conditions
-        .and_caller(query.caller.as_ref())
+        .and("instr(caller, ? || '/') = 1", query.payer.as_ref().map(ToString::to_string))
+        .and("caller = ?", query.caller.as_ref().map(Principal::to_string))
         .and("agent = ?", query.agent.as_ref().map(Principal::to_string))
-        .and("outcome = ?", query.outcome.map(|outcome| outcome.to_string()))
-        .and("id >= ?", query.since.map(Id::first_serial_at))
-        .and("id < ?", query.until.map(Id::first_serial_at));
-    let limit = conditions.bind(row_limit(query.limit));
-    let sql = format!("SELECT {RUN_COLUMNS} FROM runs WHERE {} ORDER BY id DESC LIMIT {limit}", conditions.sql);
-    all(db, &sql, conditions.params(), run_from)
-}
-
-pub(super) fn chains_of(db: &Connection, task: Id) -> Result<Vec<RunRecord>> {
+        .and("day >= ?", query.period.map(|period| period.first.0))
+        .and("day < ?", query.period.map(|period| period.end.0));
+    let period = match query.by {
+        None => "NULL",
+        Some(Grain::Day) => "date(day * 86400, 'unixepoch')",
+        Some(Grain::Month) => "strftime('%Y-%m', day * 86400, 'unixepoch')",
+    };
     let sql = format!(
-        "WITH roots AS (
-             SELECT coalesce(chain, id) FROM runs WHERE id = ?1 AND task_nonce = ?2
-             UNION SELECT coalesce(chain, id) FROM runs WHERE task = ?1 AND task != id AND task_nonce = ?2
-         )
-         SELECT {RUN_COLUMNS} FROM runs WHERE id IN roots
-         UNION ALL SELECT {RUN_COLUMNS} FROM runs WHERE chain IN roots AND task IS NOT NULL
-         UNION ALL SELECT * FROM (SELECT {RUN_COLUMNS} FROM runs WHERE chain IN roots AND task IS NULL LIMIT {MOST_REFUSALS})
-         ORDER BY id"
+        "SELECT {period}, substr(caller, 1, instr(caller || '/', '/') - 1), agent, sum(calls), sum(amount - refunded)
+         FROM daily_usage WHERE {} GROUP BY 1, 2, 3 ORDER BY 1, 2, 3",
+        conditions.sql
     );
-    all(db, &sql, [task.serial(), task.nonce()], run_from)
-}
-
-pub(super) fn usage(db: &Connection) -> Result<Vec<Usage>> {
-    let sql = format!(
-        "SELECT payer, agent, sum(calls), sum(amount) FROM (
-             SELECT {PAYER} AS payer, agent, 1 AS calls, price AS amount FROM runs WHERE charged
-             UNION ALL SELECT payer, agent, calls, amount FROM daily_usage
-         ) GROUP BY payer, agent ORDER BY payer, agent"
-    );
-    all(db, &sql, [], |row| {
+    all(db, &sql, conditions.params(), |row| {
         Ok(Usage {
-            payer: row.get(0)?,
-            agent: row.get(1)?,
-            calls: row.get::<_, i64>(2)?.cast_unsigned(),
-            amount: row.get(3)?,
+            period: row.get(0)?,
+            payer: row.get(1)?,
+            agent: row.get(2)?,
+            calls: row.get::<_, i64>(3)?.cast_unsigned(),
+            amount: row.get(4)?,
         })
     })
-}
-
-pub(super) fn fold(db: &mut Connection, before: Timestamp) -> Result<bool> {
-    let batch = format!("SELECT id FROM runs WHERE id < ?1 AND outcome IS NOT NULL ORDER BY id LIMIT {FOLD_BATCH}");
-    let add_totals = format!(
-        "INSERT INTO daily_usage
-         SELECT ended / 86400000, {PAYER}, agent, count(*), sum(price) FROM runs WHERE charged AND id IN ({batch})
-         GROUP BY 1, 2, 3
-         ON CONFLICT DO UPDATE SET calls = calls + excluded.calls, amount = amount + excluded.amount"
-    );
-    let transaction = db.transaction()?;
-    transaction.execute(&add_totals, [Id::first_serial_at(before)])?;
-    let folded =
-        transaction.execute(&format!("DELETE FROM runs WHERE id IN ({batch})"), [Id::first_serial_at(before)])?;
-    transaction.commit()?;
-    Ok(row_limit(folded) == FOLD_BATCH)
 }

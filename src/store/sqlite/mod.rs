@@ -6,6 +6,7 @@ mod deliveries;
 mod digests;
 mod ledger;
 mod open;
+mod runs;
 mod startup;
 mod tasks;
 mod writer;
@@ -122,27 +123,31 @@ impl Store for SqliteStore {
     }
 
     async fn runs(&self, query: RunQuery) -> Result<Vec<RunRecord>> {
-        self.read(move |db| ledger::runs(db, &query)).await
+        self.read(move |db| runs::list(db, &query)).await
     }
 
     async fn chains_of(&self, task: Id) -> Result<Vec<RunRecord>> {
-        self.read(move |db| ledger::chains_of(db, task)).await
+        self.read(move |db| runs::chains_of(db, task)).await
     }
 
-    async fn usage(&self) -> Result<Vec<Usage>> {
-        self.read(ledger::usage).await
+    async fn ledger(&self, query: LedgerQuery) -> Result<Vec<Entry>> {
+        self.read(move |db| ledger::entries(db, &query)).await
+    }
+
+    async fn usage(&self, query: UsageQuery) -> Result<Vec<Usage>> {
+        self.read(move |db| ledger::usage(db, &query)).await
     }
 
     async fn deliveries(&self, query: DeliveryQuery, limit: usize) -> Result<Vec<Delivery>> {
         self.read(move |db| deliveries::list(db, &query, limit)).await
     }
 
-    async fn fold_runs(&self, before: Timestamp, now: Timestamp) -> Result<bool> {
+    async fn forget_runs(&self, before: Timestamp, now: Timestamp) -> Result<bool> {
         let digests = self.digests.clone();
         self.writer
             .alone(move |db| {
                 digests.forget_old(db, now)?;
-                ledger::fold(db, before)
+                runs::forget(db, before)
             })
             .await
     }

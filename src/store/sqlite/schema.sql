@@ -46,6 +46,8 @@ CREATE TABLE runs (
     charged    INTEGER NOT NULL,
     step       TEXT,
     hidden     INTEGER NOT NULL,
+    key        TEXT,
+    reference  TEXT,
     digest     BLOB,
     resume     TEXT
 ) STRICT;
@@ -55,14 +57,34 @@ CREATE INDEX runs_open ON runs (id) WHERE outcome IS NULL;
 CREATE INDEX runs_by_task ON runs (task) WHERE task != id;
 CREATE INDEX runs_by_chain ON runs (chain) WHERE chain IS NOT NULL;
 
--- What is left of runs past the audit retention.
-CREATE TABLE daily_usage (
-    day    INTEGER NOT NULL,         -- days since 1970, in UTC
+-- With the charged runs, the ledger: credit that was added, and refunds. No row is ever changed.
+CREATE TABLE adjustments (
+    id     INTEGER PRIMARY KEY,
     payer  TEXT NOT NULL,
-    agent  TEXT NOT NULL,
-    calls  INTEGER NOT NULL,
     amount INTEGER NOT NULL,
-    PRIMARY KEY (day, payer, agent)
+    run    INTEGER,                  -- a refund's run, with its caller and agent
+    caller TEXT,
+    agent  TEXT,
+    note   TEXT
+) STRICT;
+
+CREATE INDEX adjustments_by_run ON adjustments (run) WHERE run IS NOT NULL;
+
+-- The ledger's sums, which change in the same commit as it does, and outlast the runs.
+CREATE TABLE daily_usage (
+    day      INTEGER NOT NULL,       -- days since 1970, in UTC
+    caller   TEXT NOT NULL,
+    agent    TEXT NOT NULL,
+    key      TEXT NOT NULL,          -- empty unless the key has a budget
+    calls    INTEGER NOT NULL,
+    amount   INTEGER NOT NULL,
+    refunded INTEGER NOT NULL,
+    PRIMARY KEY (day, caller, agent, key)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE balances (
+    org    TEXT PRIMARY KEY,
+    amount INTEGER NOT NULL
 ) STRICT, WITHOUT ROWID;
 
 -- Digests are random, so an index on them would cost more than all the rest. They are filed in sorted batches.
@@ -74,7 +96,7 @@ CREATE TABLE digest_batches (
 
 CREATE TABLE marks (
     name  TEXT PRIMARY KEY,
-    value INTEGER NOT NULL
+    value ANY NOT NULL
 ) STRICT, WITHOUT ROWID;
 
 INSERT INTO marks VALUES ('first_unbatched_run', 0), ('probes', 0);
@@ -84,7 +106,9 @@ CREATE TABLE keys (
     hash      BLOB NOT NULL,         -- SHA-256 of the key
     principal TEXT NOT NULL,
     created   INTEGER NOT NULL,
-    expires   INTEGER
+    expires   INTEGER,
+    rate      TEXT,
+    budget    INTEGER
 ) STRICT, WITHOUT ROWID;
 
 CREATE TABLE secrets (
@@ -97,8 +121,8 @@ CREATE TABLE deliveries (
     id          INTEGER PRIMARY KEY,
     nonce       INTEGER NOT NULL,
     lane        TEXT NOT NULL,
-    task        INTEGER NOT NULL,
-    task_nonce  INTEGER NOT NULL,
+    task        INTEGER,             -- NULL for a billing export
+    task_nonce  INTEGER,
     attempts    INTEGER NOT NULL,
     due         INTEGER,             -- NULL once it has been given up
     give_up_at  INTEGER NOT NULL,
@@ -108,4 +132,4 @@ CREATE TABLE deliveries (
 ) STRICT;
 
 CREATE INDEX deliveries_by_lane ON deliveries (lane, due IS NULL);
-CREATE INDEX deliveries_by_task ON deliveries (task);
+CREATE INDEX deliveries_by_task ON deliveries (task) WHERE task IS NOT NULL;

@@ -34,26 +34,30 @@ impl Channel {
         Self { dialer: dialer.for_http2(), connections: Mutex::default() }
     }
 
-    /// `sent` must be set by `body`.
+    /// `sent` must be set by the body.
     pub async fn send(
         &self,
         path: &str,
-        headers: HeaderMap,
-        body: Outbound,
+        mut headers: HeaderMap,
+        body: impl Fn() -> Outbound,
         sent: &AtomicBool,
     ) -> Result<(Response<Incoming>, Slot), Fault> {
-        let request = Request::post(format!("{}{path}", self.dialer.url.origin().ascii_serialization())).body(body);
-        let mut request = request.map_err(|cause| Fault::NotSent(cause.to_string()))?;
-        *request.headers_mut() = headers;
-        request.headers_mut().insert(USER_AGENT, PRODUCT);
-        let slot = match self.free_slot() {
-            Some(slot) => slot,
-            None => self.connect().await?,
-        };
-        match SendRequest::clone(&slot.0).send_request(request).await {
-            Ok(response) => Ok((response, slot)),
-            Err(cause) if sent.load(Ordering::Relaxed) => Err(Fault::Broken(describe(&cause))),
-            Err(cause) => Err(Fault::NotSent(describe(&cause))),
+        headers.insert(USER_AGENT, PRODUCT);
+        let url = format!("{}{path}", self.dialer.url.origin().ascii_serialization());
+        loop {
+            let mut request = Request::post(&url).body(body()).map_err(|cause| Fault::NotSent(cause.to_string()))?;
+            request.headers_mut().clone_from(&headers);
+            let (slot, is_new) = match self.free_slot() {
+                Some(slot) => (slot, false),
+                None => (self.connect().await?, true),
+            };
+            match SendRequest::clone(&slot.0).send_request(request).await {
+                Ok(response) => return Ok((response, slot)),
+                Err(cause) if sent.load(Ordering::Relaxed) => return Err(Fault::Broken(describe(&cause))),
+                Err(cause) if is_new => return Err(Fault::NotSent(describe(&cause))),
+                // The server has said that this connection takes no more calls.
+                Err(_) => self.connections.lock().retain(|other| !Arc::ptr_eq(&other.0, &slot.0)),
+            }
         }
     }
 

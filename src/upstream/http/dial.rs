@@ -1,24 +1,22 @@
-//! Opens a connection: TCP or a Unix socket, with or without TLS.
+//! Opens a connection: TCP or a Unix socket, through a proxy or not, with or without TLS.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock};
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::select_ok;
 use ipnet::IpNet;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName};
-use rustls::{ClientConfig, RootCertStore};
+use rustls::pki_types::ServerName;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_rustls::TlsConnector;
 use url::{Host, Url};
 
+use super::{Proxy, Trust};
 use crate::model::is_public_address;
-use crate::vault::tls_provider;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long each of a name's addresses is given before the next is tried beside it.
@@ -42,49 +40,15 @@ pub enum Route {
     /// To a host that the operator named.
     Direct,
     Unix(PathBuf),
+    Proxy(Arc<Proxy>),
     /// To a host that a caller named: only to its public addresses, and those in these ranges.
     Guarded(Arc<[IpNet]>),
-}
-
-/// Which certificate authorities to believe. The default is the system's.
-#[derive(Clone, Default)]
-pub struct Trust(Option<Arc<ClientConfig>>);
-
-impl Trust {
-    pub fn only(pem_file: &Path) -> Result<Self, String> {
-        let certificates = CertificateDer::pem_file_iter(pem_file).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(
-            certificates.map_err(|cause| format!("cannot read {}: {cause}", pem_file.display()))?,
-        );
-        if roots.is_empty() {
-            return Err(format!("{} holds no certificate in PEM", pem_file.display()));
-        }
-        Ok(Self(Some(client_config(roots))))
-    }
-
-    fn config(&self) -> Arc<ClientConfig> {
-        static SYSTEM: LazyLock<Arc<ClientConfig>> = LazyLock::new(|| {
-            let mut roots = RootCertStore::empty();
-            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-            client_config(roots)
-        });
-        self.0.clone().unwrap_or_else(|| SYSTEM.clone())
-    }
-}
-
-fn client_config(roots: RootCertStore) -> Arc<ClientConfig> {
-    let builder = ClientConfig::builder_with_provider(tls_provider());
-    let builder = builder.with_safe_default_protocol_versions().expect("ring supports the default versions");
-    Arc::new(builder.with_root_certificates(roots).with_no_client_auth())
 }
 
 impl Dialer {
     pub(super) fn for_http2(mut self) -> Self {
         if self.url.scheme() == "https" {
-            let mut config = Arc::unwrap_or_clone(self.trust.config());
-            config.alpn_protocols = vec![b"h2".into()];
-            self.trust = Trust(Some(config.into()));
+            self.trust = self.trust.for_http2();
         }
         self
     }
@@ -101,7 +65,8 @@ impl Dialer {
         if let Route::Unix(path) = &self.route {
             return Ok(Box::new(UnixStream::connect(path).await?));
         }
-        let addresses = resolve(&self.url, &self.route).await?;
+        let first_hop = if let Route::Proxy(proxy) = &self.route { &proxy.url } else { &self.url };
+        let addresses = resolve(first_hop, &self.route).await?;
         let attempts = addresses.into_iter().zip(0..).map(|(address, turn)| {
             Box::pin(async move {
                 if turn > 0 {
@@ -113,11 +78,15 @@ impl Dialer {
         let (tcp, _) = select_ok(attempts).await?;
         tcp.set_nodelay(true)?;
         SockRef::from(&tcp).set_tcp_keepalive(&KEEPALIVE)?;
+        let mut io: Box<dyn Io> = Box::new(tcp);
+        if let Route::Proxy(proxy) = &self.route {
+            io = proxy.tunnel(io, &self.url).await?;
+        }
         if self.url.scheme() != "https" {
-            return Ok(Box::new(tcp));
+            return Ok(io);
         }
         let name = ServerName::try_from(self.url.host_str().unwrap_or_default().trim_matches(['[', ']']).to_owned());
-        Ok(Box::new(TlsConnector::from(self.trust.config()).connect(name.map_err(io::Error::other)?, tcp).await?))
+        Ok(Box::new(TlsConnector::from(self.trust.config()).connect(name.map_err(io::Error::other)?, io).await?))
     }
 }
 

@@ -9,6 +9,8 @@ mod connection;
 mod dial;
 mod gather;
 mod pool;
+mod proxy;
+mod trust;
 
 use std::error::Error;
 
@@ -16,9 +18,11 @@ use http::HeaderValue;
 
 pub use channel::{Channel, Slot};
 pub use connection::Body;
-pub use dial::{Dialer, Io, Route, Trust, resolve};
+pub use dial::{Dialer, Io, Route, resolve};
 pub use gather::Gathering;
 pub use pool::Client;
+pub use proxy::Proxy;
+pub use trust::{Trust, read_authorities, read_certificates};
 
 const PRODUCT: HeaderValue = HeaderValue::from_static(concat!("legate/", env!("CARGO_PKG_VERSION")));
 

@@ -1,4 +1,4 @@
-//! The keys with which the gateway signs cards.
+//! The keys with which the gateway signs cards, chains and statements.
 
 use std::sync::Arc;
 
@@ -14,10 +14,10 @@ use serde_json::{Value, json};
 use super::{Secrets, VaultError};
 use crate::protocol::Signature;
 
-const PURPOSE: &str = "card-signatures";
+const PURPOSE: &str = "signing-keys";
 
-/// Every key signs, so whoever has pinned an older one goes on working until it is retired.
-pub struct CardKeys {
+/// Every key signs a card, so whoever has pinned an older one goes on working until it is retired.
+pub struct SigningKeys {
     secrets: Arc<Secrets>,
     /// The newest first.
     keys: ArcSwap<Vec<Key>>,
@@ -29,7 +29,7 @@ struct Key {
     jwk: Value,
 }
 
-impl CardKeys {
+impl SigningKeys {
     pub async fn open(secrets: Arc<Secrets>) -> Result<Self, VaultError> {
         let keys = Self { secrets, keys: ArcSwap::default(), changing: Default::default() };
         match keys.stored().as_slice() {
@@ -57,18 +57,17 @@ impl CardKeys {
         self.keys.load().iter().filter_map(|key| Some(key.jwk["kid"].as_str()?.into())).collect()
     }
 
-    /// `jwks_url` tells verifiers where the public keys are.
-    pub fn sign(&self, payload: &[u8], jwks_url: &str) -> Vec<Signature> {
-        let sign = |key: &Key| {
-            let protected = BASE64
-                .encode(json!({"alg": "ES256", "typ": "JOSE", "kid": key.jwk["kid"], "jku": jwks_url}).to_string());
-            let signature = key
-                .pair
-                .sign(&SystemRandom::new(), format!("{protected}.{}", BASE64.encode(payload)).as_bytes())
-                .ok()?;
-            Some(Signature { protected, signature: BASE64.encode(signature) })
-        };
-        self.keys.load().iter().filter_map(sign).collect()
+    /// One signature by each key. `header` has what the JWS header holds beside `alg` and `kid`.
+    pub fn sign(&self, payload: &[u8], header: &Value) -> Vec<Signature> {
+        let payload = BASE64.encode(payload);
+        self.keys.load().iter().filter_map(|key| key.sign(&payload, header.clone())).collect()
+    }
+
+    /// By the newest key.
+    pub fn jwt(&self, kind: &str, claims: &impl serde::Serialize) -> Option<String> {
+        let payload = BASE64.encode(serde_json::to_vec(claims).ok()?);
+        let Signature { protected, signature } = self.keys.load().first()?.sign(&payload, json!({"typ": kind}))?;
+        Some(format!("{protected}.{payload}.{signature}"))
     }
 
     /// The private keys in PKCS #8.
@@ -86,6 +85,15 @@ impl CardKeys {
     }
 }
 
+impl Key {
+    fn sign(&self, payload: &str, mut header: Value) -> Option<Signature> {
+        (header["alg"], header["kid"]) = ("ES256".into(), self.jwk["kid"].clone());
+        let protected = BASE64.encode(header.to_string());
+        let signature = self.pair.sign(&SystemRandom::new(), format!("{protected}.{payload}").as_bytes()).ok()?;
+        Some(Signature { protected, signature: BASE64.encode(signature) })
+    }
+}
+
 fn parse(documents: &[Vec<u8>]) -> Result<Arc<Vec<Key>>, VaultError> {
     let key = |document: &Vec<u8>| {
         let pair = EcdsaKeyPair::from_pkcs8(&ES256, document, &SystemRandom::new()).ok()?;
@@ -100,5 +108,5 @@ fn parse(documents: &[Vec<u8>]) -> Result<Arc<Vec<Key>>, VaultError> {
 }
 
 fn unusable() -> VaultError {
-    VaultError::Invalid("a key for signing cards is unusable".into())
+    VaultError::Invalid("a signing key is unusable".into())
 }
