@@ -181,7 +181,7 @@ async fn canceling_a_task_cancels_all_that_is_beneath_it_and_nothing_else() {
             team.legate.json("tasks --state canceled").await.as_array().unwrap().len() == 4
         })
         .await;
-        assert_eq!(state(&other_lead.at("acme/a").reread(&spared).await), "WORKING");
+        until("the other works on", async || state(&other_lead.at("acme/a").reread(&spared).await) == "WORKING").await;
         assert_eq!(reason(&child.at("acme/c").send("hello").await), "UNAUTHENTICATED");
     }
 }

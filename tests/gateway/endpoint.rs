@@ -219,7 +219,7 @@ async fn large_integers_and_unknown_fields_pass_both_ways_and_through_the_store(
             r#""inTask":9007199254740993"#,
             r#""inStatus":true"#,
             r#""inArtifact":null"#,
-            r#""metadata":{"n":9007199254740993}"#,
+            r#""metadata":{"n":9007199254740993,"#,
         ];
         downward.iter().for_each(|part| assert_has!(text, part));
     }
