@@ -6,6 +6,8 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
+use futures_util::FutureExt;
+use tokio_util::sync::CancellationToken;
 
 use super::Broker;
 use super::billing::Accounts;
@@ -14,7 +16,7 @@ use super::chain::Chain;
 use super::federation::Spent;
 use super::keeper::{Command, Keeper, Run};
 use super::tasks::EndedTasks;
-use crate::model::{Budget, IdSource, RunOutcome};
+use crate::model::{IdSource, RunOutcome};
 use crate::outbox::{Outbox, Webhooks};
 use crate::store::{OpenRunRecord, Startup, Store};
 use crate::upstream::Directory;
@@ -31,6 +33,7 @@ impl Broker {
         directory: Directory,
         local_url: String,
     ) -> Result<Arc<Self>, VaultError> {
+        let budget = directory.budget.clone();
         let directory = Arc::new(ArcSwap::from_pointee(directory));
         let cipher = Cipher::new(&secrets.own_key("callers-credentials").await?);
         let webhook_keys = WebhookKeys::new(&secrets.own_key("webhook-signatures").await?);
@@ -43,7 +46,7 @@ impl Broker {
             accounts: Accounts::new(startup.books),
             spent_tokens: Spent::new(),
             ids: IdSource::after(startup.last_serial),
-            budget: Budget::default(),
+            budget,
             open_runs: Arc::default(),
             claims: Arc::default(),
             keepers: Default::default(),
@@ -61,7 +64,8 @@ impl Broker {
     }
 
     fn reopen(self: &Arc<Self>, open_runs: Vec<OpenRunRecord>) {
-        let mut chains = HashMap::new();
+        // A plan goes on at once, so no keeper starts until every run is open and has its own.
+        let (mut chains, all_reopened) = (HashMap::new(), CancellationToken::new());
         for stored in open_runs {
             let (serial, task, is_called_off) =
                 (stored.record.serial, stored.record.task, stored.parents_outcome.is_some_and(RunOutcome::calls_off));
@@ -72,11 +76,15 @@ impl Broker {
                 tracing::error!("the record of open run {serial} is damaged");
                 continue;
             };
-            self.keepers.spawn(task, |inbox| Keeper::revive(self.clone(), task, Some(Box::new(run)), inbox));
+            self.keepers.spawn(task, |inbox| {
+                let keep = Keeper::revive(self.clone(), task, Some(Box::new(run)), inbox);
+                all_reopened.clone().cancelled_owned().then(|()| keep)
+            });
             if is_called_off {
                 self.tell(task, Command::CallOff { run: serial });
             }
         }
+        all_reopened.cancel();
     }
 
     /// Ends the streams and waits of callers who have lost their credential or their grant.

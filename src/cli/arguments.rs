@@ -219,11 +219,11 @@ pub(super) struct Audit {
     /// Only this outcome, such as completed or HOP_LIMIT
     #[arg(long)]
     pub outcome: Option<RunOutcome>,
-    /// Only from this time on, such as 2027-01-31T09:30:00Z
-    #[arg(long, value_name = "TIME")]
+    /// Only from this time on, such as 2027-01-31T09:30:00Z, 2027-01-31 (UTC) or 1h (ago)
+    #[arg(long, value_name = "TIME", value_parser = moment)]
     pub since: Option<Timestamp>,
     /// Only before this time
-    #[arg(long, value_name = "TIME")]
+    #[arg(long, value_name = "TIME", value_parser = moment)]
     pub until: Option<Timestamp>,
     /// How many to list at most
     #[arg(long, default_value_t = 50)]
@@ -254,4 +254,10 @@ impl Options {
     pub fn file(&self) -> &Path {
         self.config.as_deref().unwrap_or(Path::new("legate.toml"))
     }
+}
+
+fn moment(text: &str) -> Result<Timestamp, String> {
+    let ago = |_| text.parse().map(|span: Span| Timestamp::now() - span.0);
+    let read = text.parse().or_else(|_| format!("{text}T00:00:00Z").parse()).or_else(ago);
+    read.map_err(|_| "write it like 2027-01-31T09:30:00Z, 2027-01-31 or 1h".into())
 }

@@ -14,7 +14,7 @@ use jsonrpsee::core::server::{PendingSubscriptionSink, SubscriptionSink};
 use jsonrpsee::server::{
     BatchRequestConfig, PingConfig, Server, ServerConfig, ServerHandle, StopHandle, stop_channel, ws,
 };
-use jsonrpsee::types::{ErrorObjectOwned, Params};
+use jsonrpsee::types::{ErrorObjectOwned, Id, Params};
 use jsonrpsee::{Methods, ResponsePayload, RpcModule};
 use serde_json::value::RawValue;
 use tower::Service;
@@ -22,15 +22,16 @@ use tower::Service;
 use super::Body;
 use super::jsonrpc::{keeps_status, refused};
 use super::replying::keep_alive;
-use super::response::{JSON, with_status};
+use super::response::{JSON, whole, with_status};
 use super::session::Session;
 use crate::broker::Broker;
 use crate::broker::delegation::{ChainWatch, OPERATIONS, TaskName, parse};
 use crate::model::Reason;
-use crate::protocol::{Code, Error};
+use crate::protocol::{Code, Error, Text};
 
 /// How often a quiet subscription makes sure that its credential still holds.
 const RECHECK: Duration = Duration::from_secs(1);
+const WATCH: &str = "watch_chain";
 const MOST_SUBSCRIPTIONS: u32 = 256;
 
 pub(super) struct Rpc {
@@ -65,7 +66,7 @@ impl Rpc {
             });
         }
         let _ = module.register_subscription(
-            "watch_chain",
+            WATCH,
             "chain_notice",
             "unwatch_chain",
             |params, pending, _, extensions| async move { watch_chain(&params, pending, &extensions).await },
@@ -76,7 +77,7 @@ impl Rpc {
     pub async fn serve(&self, broker: Arc<Broker>, head: Parts, body: Incoming) -> Response<Body> {
         let (limits, budget) = (broker.directory.load().config.limits.clone(), broker.budget.clone());
         let (mut request, status) = match Session::open(broker, head, body).await {
-            Ok(request) => (request.map(Full::new), KeptStatus::default()),
+            Ok(request) => (request, KeptStatus::default()),
             Err(refusal) => return refused(refusal),
         };
         if ws::is_upgrade_request(&request) {
@@ -86,6 +87,8 @@ impl Rpc {
                 );
             }
             request.extensions_mut().insert(self.sockets.clone());
+        } else if let Some(error) = unserved(request.body()) {
+            return whole(JSON, error);
         }
         request.extensions_mut().insert(status.clone());
         request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(JSON));
@@ -101,7 +104,7 @@ impl Rpc {
             .to_service_builder()
             .build(self.methods.clone(), self.stop.0.clone());
         let answer = async move {
-            let (head, body) = service.call(request).await.ok()?.into_parts();
+            let (head, body) = service.call(request.map(Full::new)).await.ok()?.into_parts();
             Some(Response::from_parts(head, budget.counted(body.collect().await.ok()?.to_bytes().into())))
         };
         let response = keep_alive(answer, false).await;
@@ -111,6 +114,27 @@ impl Rpc {
             .into_iter()
             .fold(response, |response, (status, retry_after)| with_status(*status, *retry_after, response))
     }
+}
+
+/// The answer to a request that jsonrpsee would drop, or refuse without saying why.
+fn unserved(json: &[u8]) -> Option<String> {
+    #[derive(serde::Deserialize)]
+    struct Head<'a> {
+        #[serde(borrow)]
+        id: Option<&'a RawValue>,
+        method: Text,
+    }
+
+    let (id, why) = match serde_json::from_slice::<Head<'_>>(json) {
+        _ if json.trim_ascii_start().starts_with(b"[") => (None, "batches are not served; send one call"),
+        Ok(Head { id, .. }) if id.is_none_or(|id| serde_json::from_str::<Id<'_>>(id.get()).is_err()) => {
+            (None, "id must be a string, or a whole number from 0 up")
+        }
+        Ok(Head { id, method }) if method.ends_with(WATCH) => (id, "watching needs a WebSocket to /rpc"),
+        _ => return None,
+    };
+    let error = serde_json::json!({"code": Code::InvalidRequest as i32, "message": format!("Invalid request: {why}")});
+    Some(serde_json::json!({"jsonrpc": "2.0", "id": id, "error": error}).to_string())
 }
 
 async fn watch_chain(params: &Params<'_>, pending: PendingSubscriptionSink, extensions: &Extensions) {

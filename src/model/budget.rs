@@ -9,6 +9,8 @@ use super::{Reason, Refusal};
 
 /// Less than this goes straight into a socket's buffer.
 const SMALLEST_COUNTED: usize = 16 * 1024;
+/// Letting go of less would free little, and fail ordinary calls.
+const SMALLEST_LET_GO: usize = 1 << 20;
 
 #[derive(Clone, Default)]
 pub(crate) struct Budget(Arc<AtomicUsize>);
@@ -52,6 +54,14 @@ impl Lease {
         }
         self.bytes += bytes;
         Ok(())
+    }
+
+    /// For content that is still arriving. False if all other leases together pass `limit`, so it is to be let go.
+    pub fn may_hold(&mut self, bytes: usize, limit: usize) -> bool {
+        if bytes.max(self.bytes) >= SMALLEST_COUNTED {
+            self.resize(bytes);
+        }
+        bytes < SMALLEST_LET_GO || self.budget.0.load(Ordering::Relaxed).saturating_sub(bytes) <= limit
     }
 
     /// Accounts for content that is already held, and so cannot be refused.

@@ -108,7 +108,7 @@ pub fn rule_of(reason: Reason) -> Option<u8> {
 }
 
 pub fn needs_key() -> Refusal {
-    Reason::Unauthenticated.because("send a key as `Authorization: Bearer KEY` or `X-API-Key: KEY`")
+    Reason::Unauthenticated.because("send a key or a run token as `Authorization: Bearer KEY` or `X-API-Key: KEY`")
 }
 
 impl Verdict<'_> {

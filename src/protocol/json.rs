@@ -1,6 +1,7 @@
 //! Reads the members that the gateway needs from a JSON object, carries the rest, and writes both back.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::fmt;
 
 use compact_str::CompactString;
@@ -12,6 +13,16 @@ use super::{Code, ProtocolError, Version};
 
 /// A short text, such as an id.
 pub type Text = CompactString;
+
+/// An artifact, a message or a carried member takes up to 100 times the room of its text. Content is not counted.
+const MOST_NODES: usize = 250_000;
+/// What a map spends on a member, beside its name and value.
+const MEMBER_BYTES: usize = 64;
+
+thread_local! {
+    /// Serde gives a type no context, so this is how [`from_outside`] reaches the types that count.
+    static NODES_LEFT: Cell<usize> = const { Cell::new(usize::MAX) };
+}
 
 /// A value with a JSON form in each version of A2A.
 pub trait Encode {
@@ -76,7 +87,7 @@ impl Fields {
     }
 
     pub(super) fn size(&self) -> usize {
-        self.iter().map(|(name, value)| name.len() + value.get().len() + 4).sum()
+        self.iter().map(|(name, value)| name.len() + value.get().len() + MEMBER_BYTES).sum()
     }
 }
 
@@ -100,6 +111,7 @@ impl<'de> Deserialize<'de> for Fields {
             fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Fields, A::Error> {
                 let mut fields = Fields::default();
                 while let Some((Name(name), value)) = map.next_entry()? {
+                    count_node()?;
                     fields.insert(&name, value);
                 }
                 Ok(fields)
@@ -153,7 +165,9 @@ macro_rules! wire_object {
                         while let Some($crate::protocol::json::Name(name)) = map.next_key()? {
                             let read = match name.as_ref() {
                                 $($($key)|+ => map.next_value().map(|value| self.0.$field = value),)*
-                                _ => map.next_value().map(|value| self.0.extra.carry(&name, value)),
+                                _ => $crate::protocol::json::count_node()
+                                    .and_then(|()| map.next_value())
+                                    .map(|value| self.0.extra.carry(&name, value)),
                             };
                             read.map_err(|cause| serde::de::Error::custom(format_args!("{name}: {cause}")))?;
                         }
@@ -296,10 +310,23 @@ pub(crate) fn check_depth(body: &[u8], limit: usize) -> Result<(), ProtocolError
     Ok(())
 }
 
+/// Reads JSON that a caller or an agent wrote, and stops early if it would take too much memory.
+pub(super) fn from_outside<'a, T: Deserialize<'a>>(json: &'a str) -> serde_json::Result<T> {
+    let outer = NODES_LEFT.replace(MOST_NODES);
+    let read = serde_json::from_str(json);
+    NODES_LEFT.set(outer);
+    read
+}
+
+pub(super) fn count_node<E: serde::de::Error>() -> Result<(), E> {
+    let too_many = || E::custom(format_args!("there are more than {MOST_NODES} artifacts, messages and members"));
+    NODES_LEFT.get().checked_sub(1).map(|left| NODES_LEFT.set(left)).ok_or_else(too_many)
+}
+
 /// Reads what an agent sent. The error is short enough to show.
 pub(super) fn parse_answer<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, String> {
     let text = simdutf8::basic::from_utf8(json).map_err(|_| "it is not UTF-8")?;
-    serde_json::from_str(text).map_err(|cause| cause.to_string().chars().take(300).collect())
+    from_outside(text).map_err(|cause| cause.to_string().chars().take(300).collect())
 }
 
 /// Puts each integer of 2^53 or more in quotes.

@@ -74,7 +74,7 @@ fn read_call(
 ) -> Result<Request, ProtocolError> {
     let invalid = |cause: &str| Code::InvalidRequest.error(format!("Invalid request: {cause}"));
     let text = json::checked_text(body)?;
-    let call: WireCall = serde_json::from_str(text).map_err(|_| match serde_json::from_str::<&RawValue>(text) {
+    let call: WireCall = json::from_outside(text).map_err(|_| match serde_json::from_str::<&RawValue>(text) {
         Ok(_) => invalid("the body must be one JSON-RPC request object; batches are not supported"),
         Err(cause) => Code::Parse.error(format!("Invalid JSON: {cause}")),
     })?;

@@ -5,6 +5,9 @@ use serde::de::{Deserialize, Deserializer, Error as _, IgnoredAny};
 use super::json::{self, non_empty, wire_object};
 use super::{Encode, Fields, Parts, Text, Version};
 
+/// Each costs a read of the store.
+const MOST_REFERENCES: usize = 1000;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Message {
     pub message_id: Text,
@@ -43,7 +46,7 @@ impl Message {
     }
 
     pub(crate) fn edit_metadata(&mut self, edit: impl FnOnce(&mut Fields)) {
-        let given = self.extra.remove("metadata").and_then(|json| serde_json::from_str(json.get()).ok());
+        let given = self.extra.remove("metadata").and_then(|given| json::from_outside(given.get()).ok());
         let mut metadata = given.unwrap_or_default();
         edit(&mut metadata);
         self.extra.insert_object("metadata", &metadata);
@@ -73,6 +76,9 @@ impl WireMessage {
         match message.parts.flaw() {
             _ if message.message_id.is_empty() => Err("message.messageId is required".into()),
             _ if !has_role => Err("message.role is required".into()),
+            _ if message.reference_task_ids.len() > MOST_REFERENCES => {
+                Err(format!("message.referenceTaskIds may have at most {MOST_REFERENCES} ids"))
+            }
             Some(flaw) => Err(format!("message.parts: {flaw}")),
             None => Ok(message),
         }
@@ -95,6 +101,7 @@ impl From<WireMessage> for Message {
 
 impl<'de> Deserialize<'de> for Message {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        json::count_node()?;
         WireMessage::deserialize(deserializer).map(Self::from)
     }
 }

@@ -1,5 +1,6 @@
 //! The content of a message or an artifact.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use serde::de::{Deserialize, Deserializer, SeqAccess, Visitor};
@@ -196,8 +197,7 @@ fn unwrap_data((data, metadata): (&RawValue, &RawValue)) -> Option<(Box<RawValue
 
 fn encode_v0_3(part: WirePart<'_>, out: &mut Vec<u8>) {
     json::object(out, |out| {
-        let mut metadata: Fields =
-            part.metadata.and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default();
+        let mut metadata = part.metadata.filter(|raw| raw.get().starts_with('{')).map(Cow::Borrowed);
         let file_extra = part.file.map(|file| file.extra).unwrap_or_default();
         if part.raw.is_some() || part.url.is_some() {
             out.put("kind", "file");
@@ -214,7 +214,7 @@ fn encode_v0_3(part: WirePart<'_>, out: &mut Vec<u8>) {
                 (Some(data), _) if data.get().starts_with('{') => out.put("data", data),
                 (Some(data), _) => {
                     json::object(out.member("data"), |wrapper| wrapper.put("value", data));
-                    metadata.insert(WRAPPED_DATA_MARK, RawValue::TRUE);
+                    metadata = with_wrapped_mark(metadata.as_deref()).map(Cow::Owned);
                 }
                 (None, Some(text)) => out.put("text", text),
                 (None, None) => out.put("text", ""),
@@ -222,9 +222,15 @@ fn encode_v0_3(part: WirePart<'_>, out: &mut Vec<u8>) {
             out.put_some("filename", part.filename);
             out.put_some("mediaType", part.media_type);
         }
-        out.nested("metadata", &metadata);
+        out.put_some("metadata", metadata);
         out.fields(&part.extra);
     });
+}
+
+fn with_wrapped_mark(metadata: Option<&RawValue>) -> Option<Box<RawValue>> {
+    let members = metadata.and_then(|raw| raw.get().strip_prefix('{')?.strip_suffix('}')).unwrap_or_default().trim();
+    let comma = if members.is_empty() { "" } else { "," };
+    RawValue::from_string(format!("{{{members}{comma}\"{WRAPPED_DATA_MARK}\":true}}")).ok()
 }
 
 impl Encode for Parts {

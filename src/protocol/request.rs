@@ -214,7 +214,7 @@ impl Request {
 }
 
 fn parse<'a, T: Deserialize<'a>>(params: &'a str) -> Result<T, String> {
-    serde_json::from_str(params).map_err(|error| {
+    json::from_outside(params).map_err(|error| {
         // The position counts from the start of the parameters, which would only mislead.
         let text = error.to_string();
         text.rsplit_once(" at line ").map_or(text.as_str(), |(cause, _)| cause).chars().take(400).collect()

@@ -80,7 +80,7 @@ impl Route {
             return request.map_err(|error| serde_json::from_str::<&RawValue>(text).map_or_else(not_json, |_| error));
         }
         let mut params =
-            if text.trim().is_empty() { Fields::default() } else { serde_json::from_str(text).map_err(not_json)? };
+            if text.trim().is_empty() { Fields::default() } else { json::from_outside(text).map_err(not_json)? };
         let mut add = |name: &str, value: &str| match (name, value.to_ascii_lowercase().parse::<bool>()) {
             (_, _) if value.is_empty() => {}
             ("includeArtifacts" | "include_artifacts", Ok(flag)) => {

@@ -56,6 +56,7 @@ impl Decoder {
     pub fn next_event(&mut self) -> Result<Option<Bytes>, EventTooLarge> {
         while let Some(line) = self.next_line()? {
             if line.is_empty() {
+                self.at_start = false;
                 if let Some(data) = self.take_data() {
                     return Ok(Some(data));
                 }
@@ -64,6 +65,16 @@ impl Decoder {
             }
         }
         Ok(None)
+    }
+
+    /// The bytes of the event that has not ended yet.
+    pub fn held(&self) -> usize {
+        self.unfinished.len()
+            + match &self.data {
+                Data::None => 0,
+                Data::Line(line) => line.len(),
+                Data::Lines(lines) => lines.len(),
+            }
     }
 
     /// At the end of the stream: the data of a last event that no blank line closed. It may be cut short.
@@ -104,6 +115,7 @@ impl Decoder {
         };
         line.advance(name.len());
         let mut lines = match std::mem::replace(&mut self.data, Data::None) {
+            Data::None if line.len() > self.max_event => return Err(EventTooLarge),
             Data::None => {
                 self.data = Data::Line(line);
                 return Ok(());

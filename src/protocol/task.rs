@@ -184,6 +184,7 @@ impl Artifact {
 
 impl<'de> Deserialize<'de> for Artifact {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        json::count_node()?;
         let wire = WireArtifact::deserialize(deserializer)?;
         Ok(Self {
             artifact_id: wire.artifact_id.unwrap_or_default(),

@@ -32,6 +32,7 @@ pub fn stream_message(url: &str, key: &str, ca: Option<&Path>, message: Message)
     let answer = async move {
         let circumstances = Circumstances {
             limits: &Limits::default(),
+            budget: &Default::default(),
             authorization,
             passed: None,
             signing: None,

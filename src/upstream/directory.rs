@@ -11,7 +11,7 @@ use super::remote::{CardCache, RemoteAgent};
 use super::voucher::Signer;
 use super::{Agent, Egress, Endpoint, Services, Trustees};
 use crate::config::{AgentConfig, Config, Location, Remote};
-use crate::model::Principal;
+use crate::model::{Budget, Principal};
 use crate::protocol::chain_token;
 use crate::vault::{Secrets, SigningKeys};
 
@@ -21,6 +21,7 @@ pub struct Directory {
     pub egress: Egress,
     pub services: Services,
     pub trustees: Trustees,
+    pub budget: Budget,
     targets: HashMap<Principal, Target, foldhash::fast::RandomState>,
 }
 
@@ -36,11 +37,13 @@ pub struct Supplies {
     vault: Option<(Arc<Secrets>, Arc<SigningKeys>)>,
     embedded: HashMap<Principal, Arc<dyn Agent>>,
     cards: CardCache,
+    budget: Budget,
 }
 
 impl Supplies {
     pub fn new(vault: Option<(Arc<Secrets>, Arc<SigningKeys>)>, embedded: HashMap<Principal, Arc<dyn Agent>>) -> Self {
-        Self { vault, embedded, cards: CardCache::builder().time_to_idle(Duration::from_hours(24)).build() }
+        let cards = CardCache::builder().time_to_idle(Duration::from_hours(24)).build();
+        Self { vault, embedded, cards, budget: Budget::default() }
     }
 
     pub fn services(&self, config: &Config) -> Services {
@@ -65,7 +68,7 @@ impl Supplies {
                 card_reader: card_reader.unwrap_or_default(),
             }
         });
-        RemoteAgent::new(remote, &config.limits, services, signer, &self.cards)
+        RemoteAgent::new(remote, &config.limits, &self.budget, services, signer, &self.cards)
     }
 }
 
@@ -94,7 +97,14 @@ impl Directory {
             };
             targets.insert(name.clone(), Target { config: agent.clone(), endpoint });
         }
-        Ok(Self { egress: Egress::new(&config.egress), config, services, trustees, targets })
+        Ok(Self {
+            egress: Egress::new(&config.egress),
+            config,
+            services,
+            trustees,
+            budget: supplies.budget.clone(),
+            targets,
+        })
     }
 
     pub fn target(&self, name: &Principal) -> Option<&Target> {

@@ -71,10 +71,9 @@ pub(super) fn choose_port(agent: &RemoteAgent, card: &AgentCard) -> Result<(Port
             None,
         ),
         None => {
-            return Err(
-                "its card lists no interface that the gateway can use; if it has one, set `endpoint` and `binding`"
-                    .into(),
-            );
+            let (kind, settings) =
+                location.binding.map_or(("usable", " and `binding`"), |wanted| (wanted.as_str(), ""));
+            return Err(format!("its card lists no {kind} interface; if it has one, set `endpoint`{settings}"));
         }
     };
     let url = match &location.endpoint {

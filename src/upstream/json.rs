@@ -13,6 +13,7 @@ use super::Fault;
 use super::http::{Body, Client};
 use super::port::{Messages, Outgoing, Reader};
 use crate::config::Size;
+use crate::model::Lease;
 use crate::protocol::chain_token::Asked;
 use crate::protocol::{Event, Operation, jsonrpc, rest, sse};
 
@@ -25,6 +26,21 @@ pub(super) struct Events {
     body: Option<Body>,
     decoder: sse::Decoder,
     max_event: Size,
+    room: Room,
+}
+
+/// An answer's share of `limits.max_buffered` while it arrives.
+struct Room {
+    lease: Lease,
+    limit: Size,
+}
+
+impl Room {
+    /// The fault is that of a broken link, after which the agent is asked for the task again.
+    fn hold(&mut self, bytes: usize) -> Result<(), Fault> {
+        let is_held = self.lease.may_hold(bytes, self.limit.0);
+        is_held.then_some(()).ok_or_else(|| Fault::Broken("the gateway holds limits.max_buffered of content".into()))
+    }
 }
 
 pub(super) fn call_rpc<'a>(
@@ -62,7 +78,7 @@ async fn send(
     verb: Method,
     path: Uri,
     body: Vec<u8>,
-    Outgoing { operation, mut headers, limits, sent, .. }: Outgoing<'_>,
+    Outgoing { operation, mut headers, limits, budget, sent, .. }: Outgoing<'_>,
     reader: &Reader,
 ) -> Result<(HeaderMap, Messages), Fault> {
     // Every server takes this type, where some refuse `application/a2a+json`.
@@ -76,11 +92,12 @@ async fn send(
         return Err(Box::pin(refusal(head.status, body, reader)).await);
     }
     let media_type = head.headers.get(CONTENT_TYPE).and_then(|value| value.as_bytes().get(..sse::MEDIA_TYPE.len()));
+    let mut room = Room { lease: budget.lease(), limit: limits.max_buffered };
     let messages = if media_type.is_some_and(|given| given.eq_ignore_ascii_case(sse::MEDIA_TYPE.as_bytes())) {
         let max_event = limits.max_event;
-        Messages::Events(Events { body: Some(body), decoder: sse::Decoder::new(max_event.0), max_event })
+        Messages::Events(Events { body: Some(body), decoder: sse::Decoder::new(max_event.0), max_event, room })
     } else {
-        Messages::Whole(Some(body.collect("max_response", limits.max_response).await?))
+        Messages::Whole(Some(body.collect_while("max_response", limits.max_response, |bytes| room.hold(bytes)).await?))
     };
     Ok((head.headers, messages))
 }
@@ -108,10 +125,13 @@ impl Events {
             match self.decoder.next_event().map_err(too_large)? {
                 Some(data) if is_filler(&data) => {}
                 Some(json) => return Poll::Ready(reader.read(json).map(Some)),
-                None => match ready!(body.poll_chunk(cx))? {
-                    Some(chunk) => self.decoder.feed(chunk),
-                    None => self.body = None,
-                },
+                None => {
+                    self.room.hold(self.decoder.held())?;
+                    match ready!(body.poll_chunk(cx))? {
+                        Some(chunk) => self.decoder.feed(chunk),
+                        None => self.body = None,
+                    }
+                }
             }
         }
         Poll::Ready(match self.decoder.finish().filter(|data| !is_filler(data)).map(|json| reader.read(json)) {

@@ -15,6 +15,7 @@ use super::http::{Channel, Client};
 use super::voucher::{Signer, Voucher};
 use super::{A2A_VERSION, Call, Fault, Passed, Progress, grpc, json};
 use crate::config::Limits;
+use crate::model::Budget;
 use crate::protocol::chain_token::Asked;
 use crate::protocol::{Binding, Fields, Operation, Version, encode_query, is_nested_deeper, jsonrpc, rest};
 use crate::vault::hide_run_tokens;
@@ -41,6 +42,7 @@ pub(super) struct Outgoing<'a> {
     pub tenant: Option<&'a str>,
     pub headers: HeaderMap,
     pub limits: &'a Limits,
+    pub budget: &'a Budget,
     pub sent: &'a Arc<Progress>,
     signing: Option<(&'a Signer, &'a Voucher)>,
 }
@@ -89,7 +91,7 @@ impl Port {
         &self,
         call: &Call,
         version: Version,
-        Circumstances { limits, authorization, passed, signing, progress }: Circumstances<'_>,
+        Circumstances { limits, budget, authorization, passed, signing, progress }: Circumstances<'_>,
     ) -> Result<Answer<T>, Fault> {
         let operation = match call {
             Call::Send { .. } if self.streams => Operation::SendStreamingMessage,
@@ -109,7 +111,7 @@ impl Port {
         headers.extend(authorization.clone().map(|given| (given.name, given.value)));
 
         let tenant = self.tenant.as_deref().filter(|_| version == Version::V1_0);
-        let outgoing = Outgoing { call, operation, version, tenant, headers, limits, sent: progress, signing };
+        let outgoing = Outgoing { call, operation, version, tenant, headers, limits, budget, sent: progress, signing };
         let reader = Reader { binding: self.binding(), authorization, max_depth: limits.max_json_depth };
         let (headers, messages) = match &self.line {
             Line::JsonRpc(client, path) => json::call_rpc(client, path, outgoing, &reader).await?,
@@ -125,6 +127,7 @@ impl Port {
 #[derive(Clone)]
 pub(super) struct Circumstances<'a> {
     pub limits: &'a Limits,
+    pub budget: &'a Budget,
     pub authorization: Option<Authorization>,
     pub passed: Option<&'a Passed>,
     pub signing: Option<(&'a Signer, &'a Voucher)>,

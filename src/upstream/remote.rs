@@ -21,6 +21,7 @@ use super::port::{Answer, Circumstances};
 use super::voucher::Signer;
 use super::{Behalf, Call, Endpoint, Exchange, Fault, Progress, Services};
 use crate::config::{ClientCert, Limits, Remote};
+use crate::model::Budget;
 use crate::protocol::{AgentCard, Binding, Code, Version};
 use crate::vault::PublicKeys;
 
@@ -34,6 +35,7 @@ pub type CardCache = Cache<u64, Arc<Discovered>>;
 pub(super) struct RemoteAgent {
     pub location: Remote,
     limits: Limits,
+    budget: Budget,
     services: Services,
     proof: Proof,
     pub signer: Option<Signer>,
@@ -55,6 +57,7 @@ impl RemoteAgent {
     pub fn new(
         location: &Remote,
         limits: &Limits,
+        budget: &Budget,
         services: &Services,
         signer: Option<Signer>,
         cards: &CardCache,
@@ -79,6 +82,7 @@ impl RemoteAgent {
             client: Client::new(dialer(location, services, &trust, &location.url)),
             location: location.clone(),
             limits: limits.clone(),
+            budget: budget.clone(),
             services: services.clone(),
             proof,
             signer,
@@ -171,8 +175,14 @@ impl RemoteAgent {
         }
         let (limits, authorization, version) = (&self.limits, self.authorization().await?, port.version());
         let signing = self.signer.as_ref().zip(behalf.voucher.as_deref());
-        let mut circumstances =
-            Circumstances { limits, authorization, passed: behalf.passed.as_deref(), signing, progress: &progress };
+        let mut circumstances = Circumstances {
+            limits,
+            budget: &self.budget,
+            authorization,
+            passed: behalf.passed.as_deref(),
+            signing,
+            progress: &progress,
+        };
         let may_be_older =
             version == Version::V1_0 && self.location.version.is_none() && port.binding() == Binding::JsonRpc;
         let mut answer = port.call(&call, version, circumstances.clone()).await.and_then(Answer::unless_error);

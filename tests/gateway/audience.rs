@@ -105,3 +105,55 @@ async fn a_watch_ends_when_its_key_is_revoked() {
         eventually("it ends", async || Some(socket.notice().await).filter(|notice| notice["error"].is_object())).await;
     assert_eq!(reason(&last), "UNAUTHENTICATED");
 }
+
+#[tokio::test]
+async fn one_private_turn_keeps_the_whole_task_from_the_requester() {
+    let team = Team::start("").await;
+    let broker = team.lead.broker();
+    for private in [[true, false], [false, true]] {
+        let first = json!({"agent": "acme/a", "message": "ask", "private": private[0]});
+        let asked = broker.result("delegate_to_agent", first).await;
+        let reply =
+            json!({"agent": "acme/a", "message": "blue", "private": private[1], "conversation": asked["conversation"]});
+        assert_eq!(broker.result("delegate_to_agent", reply).await["taskId"], asked["taskId"]);
+        assert_eq!(team.app.broker().error_code("get_task", json!({"taskId": asked["taskId"]})).await, -32001);
+    }
+}
+
+#[tokio::test]
+async fn the_work_done_for_one_anonymous_requester_is_kept_from_the_next() {
+    let (front, worker) = (Agent::start().await, Agent::start().await);
+    let open = format!(
+        "[agents.\"acme/lead\"]\nurl = \"{}\"\ninbound = [\"anonymous\"]\noutbound = [\"acme/a\"]\n",
+        front.url
+    );
+    let legate = Legate::start(&(open + &entry("a", &worker.url))).await;
+    let visitor = legate.anonymous("acme/lead");
+    let (one, other) = (open_run(&visitor, &front).await, open_run(&visitor, &front).await);
+    let params = json!({"agent": "acme/a", "message": "ask", "conversation": "main"});
+    let first = one.broker().result("delegate_to_agent", params.clone()).await;
+    assert_eq!(other.at("acme/a").result("ListTasks", json!({})).await["tasks"], json!([]));
+    assert_ne!(other.broker().result("delegate_to_agent", params).await["taskId"], first["taskId"]);
+    let second = worker.messages()[1].message().clone();
+    assert!(second["contextId"].is_null() && second["taskId"].is_null(), "{second}");
+}
+
+#[tokio::test]
+async fn a_run_that_may_not_delegate_cannot_reach_what_its_agent_delegated_elsewhere() {
+    let team = Team::start("").await;
+    let broker = team.lead.broker();
+    team.lead.at("acme/a").begin("hold").await;
+    let held = team.within_worker(1).await.at("acme/b").begin("hold").await;
+    let trying = async {
+        let restricted = team.within_worker(3).await;
+        for method in ["GetTask", "CancelTask"] {
+            assert_eq!(reason(&restricted.at("acme/b").rpc(method, json!({"id": held["id"]})).await), "TOOL_DENIED");
+        }
+        assert_eq!(reason(&restricted.broker().rpc("get_task", json!({"taskId": held["id"]})).await), "TOOL_DENIED");
+        team.worker.release();
+    };
+    tokio::join!(
+        broker.result("delegate_to_agent", json!({"agent": "acme/a", "message": "hold", "tools": []})),
+        trying
+    );
+}

@@ -256,3 +256,21 @@ async fn a_trace_draws_the_chain_with_its_costs_and_refusals() {
         json!(team.legate.audit().await)
     );
 }
+
+#[tokio::test]
+async fn a_request_that_rpc_does_not_serve_is_told_why() {
+    let team = Team::start("").await;
+    let call = |id: Value, method: &str| json!({"jsonrpc": "2.0", "id": id, "method": method});
+    let unserved = [
+        (call(json!(-1), "run_info"), "a whole number from 0 up"),
+        (call(json!(1.5), "run_info"), "a whole number from 0 up"),
+        (json!({"jsonrpc": "2.0", "method": "run_info"}), "id must be"),
+        (json!([call(json!(1), "run_info")]), "batches are not served"),
+        (call(json!(1), "watch_chain"), "needs a WebSocket"),
+    ];
+    for (request, why) in unserved {
+        let answer: Value = team.lead.broker().post(request.to_string()).await.json().await.unwrap();
+        assert_eq!(answer["error"]["code"], -32600);
+        assert_has!(answer["error"]["message"], why);
+    }
+}

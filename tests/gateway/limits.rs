@@ -198,3 +198,36 @@ async fn answers_that_nobody_reads_count_as_buffered_until_their_connections_are
     }
     until("it recovers", async || app.send("hello").await["result"].is_object()).await;
 }
+
+#[tokio::test]
+async fn structure_that_would_swell_in_memory_is_refused_and_content_is_not() {
+    let many = |item: &dyn Fn(usize) -> String| (0..250_001).map(item).collect::<Vec<_>>().join(",");
+    let (members, artifacts) = (many(&|number| format!("\"{number}\":0")), many(&|_| "{}".into()));
+    let task = format!(r#"{{"id":"t","status":{{"state":"TASK_STATE_COMPLETED"}},"artifacts":[{artifacts}]}}"#);
+    let agent = Server::agent(card(false), move |request| match request.text() {
+        "swell" => Reply::new(200, "application/json", format!(r#"{{"result":{{"task":{task}}}}}"#)),
+        _ => Reply::result(&json!({"message": {"parts": [{"text": "fine"}]}})),
+    });
+    let agent = agent.await;
+    let (_legate, app) = front(&agent.url, "").await;
+    let send = async |more: String| {
+        let message = format!(r#"{{"messageId":"m","role":"ROLE_USER",{more}}}"#);
+        let call = format!(r#"{{"jsonrpc":"2.0","id":1,"method":"SendMessage","params":{{"message":{message}}}}}"#);
+        app.post(call).await.text().await.unwrap()
+    };
+    assert_has!(send(format!(r#""parts":[{{"text":""}}],{members}"#)).await, "more than 250000");
+    assert_has!(app.send("swell").await["error"]["message"], "more than 250000");
+    assert_has!(send(format!(r#""parts":[{{"text":""}},{{"data":{{{members}}}}}]"#)).await, "fine");
+}
+
+#[tokio::test]
+async fn answers_that_are_still_arriving_count_as_held_and_the_newest_is_let_go() {
+    let agent = Server::agent(card(true), |_| {
+        Reply::chunks(stream::iter([format!("data: {}", "x".repeat(3 << 20))])).then_hang()
+    });
+    let agent = agent.await;
+    let (legate, app) = front(&agent.url, "[limits]\nmax_buffered = \"4MiB\"").await;
+    let ended = futures_util::future::select_all((0..4).map(|_| Box::pin(app.send("hello"))));
+    tokio::time::timeout(PATIENCE, ended).await.unwrap();
+    until("it says why", async || legate.log().contains("holds limits.max_buffered")).await;
+}

@@ -170,3 +170,55 @@ async fn the_steps_of_an_app_are_no_hops_and_those_of_an_agent_that_is_not_paral
         "{runs:?}"
     );
 }
+
+#[tokio::test]
+async fn a_plan_that_is_out_of_time_names_the_task_with_its_finished_steps() {
+    let team = Team::start("").await;
+    let (broker, steps) = (team.lead.broker(), json!([step("one", "first", &[]), step("two", "hold", &["one"])]));
+    let refused = broker.rpc("delegate_plan", json!({"steps": steps, "timeout": "2s"})).await;
+    let named = refused["error"]["message"].as_str().unwrap().split(' ').find(|word| word.len() == 36);
+    assert_eq!(broker.result("get_task", json!({"taskId": named})).await["steps"][0]["answer"], "first");
+}
+
+#[tokio::test]
+async fn restarts_neither_fail_a_running_step_nor_start_a_blocked_one() {
+    let mut team = Team::start("").await;
+    let (broker, mut plans) = (team.lead.broker(), Vec::new());
+    for _ in 0..16 {
+        let steps = json!([step("held", "hold", &[]), step("asks", "ask", &[]), step("blocked", "", &["asks"])]);
+        let begun = broker.result("delegate_plan", json!({"steps": steps, "wait": false})).await;
+        plans.push(json!({"taskId": begun["taskId"]}));
+    }
+    for plan in &plans {
+        let asked = eventually("a step asks", async || {
+            Some(broker.result("get_task", plan.clone()).await).filter(|plan| states(plan)[2] == "blocked")
+        });
+        let reply =
+            json!({"agent": "acme/a", "message": "blue", "conversation": asked.await["steps"][1]["conversation"]});
+        broker.result("delegate_to_agent", reply).await;
+    }
+    for _ in 0..10 {
+        team.legate.crash_and_restart().await;
+        pause(150).await;
+    }
+    team.worker.release();
+    for plan in &plans {
+        let ended = eventually("the plan ends", async || {
+            Some(broker.result("get_task", plan.clone()).await).filter(|plan| plan["state"] == "failed")
+        });
+        assert_eq!(states(&ended.await), ["completed", "completed", "blocked"]);
+    }
+    assert_eq!(team.worker.messages().len(), 3 * plans.len());
+}
+
+#[tokio::test]
+async fn plans_do_not_take_the_room_of_their_own_steps() {
+    let agent = Agent::start().await;
+    let (_legate, app) = front(&agent.url, "forward_headers = [\"x-user\"]\n[limits]\nmax_runs_per_caller = 2").await;
+    let (broker, steps) =
+        (app.with_header("x-user", "u").broker(), json!([step("a", "sleep 100", &[]), step("b", "", &["a"])]));
+    let plan = || broker.result("delegate_plan", json!({"steps": steps}));
+    let (one, other) = tokio::join!(plan(), plan());
+    assert_eq!([states(&one), states(&other)], [["completed"; 2]; 2]);
+    assert!(agent.messages().iter().all(|message| message.header("x-user") == Some("u")));
+}

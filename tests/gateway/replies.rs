@@ -24,7 +24,7 @@ async fn the_old_question_is_not_taken_for_a_new_one_after_a_restart() {
     reply["taskId"] = asking["id"].clone();
     app.result("SendMessage", json!({"message": reply, "configuration": {"returnImmediately": true}})).await;
     legate.crash_and_restart().await;
-    until("the gateway has seen the old question", async || !agent.calls("Subscribe").is_empty()).await;
+    until("the gateway has seen the old question", async || agent.calls("GetTask").len() > 1).await;
     assert_eq!(state(&app.reread(&asking).await), "WORKING");
     agent.release();
     assert_eq!(answer_text(&app.wait_for(&asking, "COMPLETED").await), "blue");
@@ -80,4 +80,20 @@ async fn a_task_that_waits_for_a_credential_is_not_asked_about_in_a_tight_loop()
     until("it subscribes", async || !agent.calls("Subscribe").is_empty()).await;
     pause(300).await;
     assert_eq!((agent.calls("GetTask").len(), agent.calls("Subscribe").len()), (1, 1));
+}
+
+#[tokio::test]
+async fn a_reply_that_the_agent_drops_brings_the_question_back_however_often_the_gateway_restarts() {
+    let agent = slow_to_move_on(Traits::STREAMING).await;
+    let (mut legate, app) = front(&agent.url, "").await;
+    let (asking, mut reply) = (app.task("ask").await, message("never acted on"));
+    reply["taskId"] = asking["id"].clone();
+    app.result("SendMessage", json!({"message": reply, "configuration": {"returnImmediately": true}})).await;
+    for _ in 0..3 {
+        legate.crash_and_restart().await;
+        pause(6000).await;
+    }
+    legate.crash_and_restart().await;
+    app.wait_for(&asking, "INPUT_REQUIRED").await;
+    assert_eq!(agent.messages().len(), 2);
 }

@@ -49,9 +49,10 @@ impl Keeper {
     }
 
     pub(super) fn end_at_deadline(&mut self) {
+        let (agent, task) = (&self.record.agent, self.record.id);
+        let worker = if agent.is_plan() { "the plan" } else { agent.as_str() };
         let advice = format!(
-            "{} did not finish in time, and was canceled; raise the edge's timeout, or use returnImmediately",
-            self.record.agent
+            "{worker} did not finish in time, and was canceled; give it a longer timeout. Task {task} has what was done"
         );
         self.end_with_refusal(Reason::DeadlineExceeded.because(advice));
     }

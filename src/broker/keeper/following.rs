@@ -124,6 +124,8 @@ impl Keeper {
             (Purpose::Send, fault) => self.after_send(fault),
             (Purpose::Poll, Some(fault)) => self.after_failed_poll(&fault),
             (Purpose::Poll, None) if !self.may_change() => {}
+            // If the reply was lost, a stream would show the old question and then stay silent.
+            (Purpose::Poll, None) if self.run.as_ref().is_some_and(|run| run.awaits_news_of_reply()) => self.pause(),
             (Purpose::Poll, None) if self.pursuit.can_subscribe => self.ask_agent(Purpose::Subscribe),
             (Purpose::Poll, None) => {
                 if self.has_stalled() {

@@ -16,7 +16,6 @@ const PATIENCE: Duration = Duration::from_secs(20);
 pub(super) struct Answered {
     state: TaskState,
     question: Option<Text>,
-    #[serde(skip, default = "Timestamp::now")]
     since: Timestamp,
 }
 

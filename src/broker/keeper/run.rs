@@ -176,6 +176,10 @@ impl Run {
         }
     }
 
+    pub(super) fn awaits_news_of_reply(&self) -> bool {
+        self.answered.is_some()
+    }
+
     pub(super) fn is_announced(&self) -> bool {
         self.announce_at.is_none()
     }

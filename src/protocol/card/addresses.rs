@@ -1,5 +1,6 @@
 //! Takes internal addresses out of a card, wherever its author wrote them.
 
+use std::collections::HashSet;
 use std::net::IpAddr;
 
 use serde_json::{Map, Value};
@@ -14,12 +15,12 @@ const DROPPED_LINKS: [&str; 2] = ["iconUrl", "documentationUrl"];
 
 pub(super) struct Hider<'a> {
     public_url: &'a str,
-    private_hosts: Vec<String>,
+    private_hosts: HashSet<String>,
 }
 
 impl<'a> Hider<'a> {
     pub fn new(presentation: &Presentation<'a>, interfaces: &[Interface]) -> Self {
-        let mut private_hosts = presentation.private_hosts.clone().unwrap_or_default();
+        let mut private_hosts: HashSet<_> = presentation.private_hosts.iter().flatten().cloned().collect();
         if presentation.private_hosts.is_some() {
             private_hosts.extend(interfaces.iter().filter_map(|interface| Some(host_of(&interface.url)?.to_string())));
         }

@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::addresses::host_of;
 use super::{AgentCard, OPAQUE, standard_name};
+use crate::protocol::Binding;
 
 const REQUIRED: [&str; 6] =
     ["description", "version", "capabilities", "defaultInputModes", "defaultOutputModes", "skills"];
@@ -17,7 +18,9 @@ impl AgentCard {
         flaws.extend(missing.map(|name| format!("{name} is required, and missing")));
         for interface in self.interfaces() {
             let (url, version) = (&interface.url, &interface.stated_version);
-            if host_of(url).is_some_and(|host| ["0.0.0.0", "[::]"].contains(&host.to_string().as_str())) {
+            if interface.binding != Some(Binding::Grpc) && !url.contains("://") {
+                flaws.push(format!("{url} is not a whole URL, with a scheme and a host"));
+            } else if host_of(url).is_some_and(|host| ["0.0.0.0", "[::]"].contains(&host.to_string().as_str())) {
                 flaws.push(format!("{url} is an address to listen on, and no client can dial it"));
             }
             if interface.version.is_none() {
@@ -46,12 +49,12 @@ impl AgentCard {
 fn spelling(value: &Value, path: &str, flaws: &mut Vec<String>) {
     for (name, member) in value.as_object().into_iter().flatten() {
         if member.is_null() {
-            flaws.push(format!("{path}{name} is null; an optional field should be left out"));
+            flaws.push(format!("{path}{name:.40} is null; a field with no value should be left out"));
         } else if let Some(standard) = standard_name(name).filter(|standard| standard != name) {
             flaws.push(format!("{path}{name} should be spelt {standard}"));
         }
         if !OPAQUE.contains(&name.as_str()) {
-            spelling(member, &format!("{path}{name}."), flaws);
+            spelling(member, &format!("{path:.200}{name:.40}."), flaws);
         }
     }
     value.as_array().into_iter().flatten().for_each(|item| spelling(item, path, flaws));

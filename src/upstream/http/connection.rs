@@ -107,13 +107,24 @@ impl Body {
         }
     }
 
-    pub async fn collect(mut self, setting: &'static str, limit: Size) -> Result<Bytes, Fault> {
+    pub async fn collect(self, setting: &'static str, limit: Size) -> Result<Bytes, Fault> {
+        self.collect_while(setting, limit, |_| Ok(())).await
+    }
+
+    /// `may_hold` is told how many bytes have come.
+    pub async fn collect_while(
+        mut self,
+        setting: &'static str,
+        limit: Size,
+        mut may_hold: impl FnMut(usize) -> Result<(), Fault>,
+    ) -> Result<Bytes, Fault> {
         let mut content = Gathering::new(&self.incoming);
         while content.length() <= limit.0 {
             match poll_fn(|cx| self.poll_chunk(cx)).await? {
                 Some(chunk) => content.push(chunk),
                 None => return Ok(content.finish()),
             }
+            may_hold(content.held())?;
         }
         Err(Fault::TooLarge { setting, limit })
     }

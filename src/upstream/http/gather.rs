@@ -20,7 +20,11 @@ impl Gathering {
 
     /// The body has at least this many bytes.
     pub fn length(&self) -> usize {
-        self.stated_length.max(self.first.len() + self.joined.len())
+        self.stated_length.max(self.held())
+    }
+
+    pub fn held(&self) -> usize {
+        self.first.len() + self.joined.len()
     }
 
     pub fn push(&mut self, chunk: Bytes) {
