@@ -9,12 +9,14 @@ use crate::model::{Principal, Rate};
 const MOST_WAITING: usize = 64;
 /// How long past its `Retry-After` a call is kept for a caller.
 const KEPT_FOR: Duration = Duration::from_secs(5);
+/// A lower rate would forget who had its calls before it had given out another.
+const LEAST_REMEMBERED: u32 = 4;
 
 /// A bucket of calls. When it runs dry, the next ones are kept for refused callers that have had fewer than the rest.
 pub struct Meter {
     calls_left: f64,
     filled: Instant,
-    /// Each caller's calls, halved after each length of the rate.
+    /// Each caller's calls, halved after each length of the rate, or of [`LEAST_REMEMBERED`] calls if that is longer.
     used: HashMap<Principal, u32, foldhash::fast::RandomState>,
     halved: Instant,
     waiting: Vec<(Principal, Instant)>,
@@ -31,14 +33,15 @@ impl Meter {
         self.calls_left =
             (self.calls_left + now.saturating_duration_since(self.filled).as_secs_f64() / each).min(rate.calls.into());
         self.filled = now;
-        if now.saturating_duration_since(self.halved) >= rate.per {
+        if now.saturating_duration_since(self.halved) >= rate.per.max(rate.per * LEAST_REMEMBERED / rate.calls) {
             self.used.retain(|_, calls| std::mem::replace(calls, *calls / 2) > 1);
             self.halved = now;
         }
         self.waiting.retain(|(other, until)| *until > now && other != caller);
         let used = |name: &Principal| self.used.get(name).copied().unwrap_or(0);
         let kept = self.waiting.iter().filter(|(other, _)| used(other) < used(caller)).count();
-        let missing = (kept as f64 + 1.0).min(rate.calls.into()) - self.calls_left;
+        // A full bucket serves anyone, unless its only call is kept for another.
+        let missing = (kept as f64 + 1.0).min(rate.calls.max(2).into()) - self.calls_left;
         if missing <= 0.0 {
             return Ok(());
         }
