@@ -18,6 +18,7 @@ use crate::model::{Id, Money, Timestamp};
 use crate::store::{Delivery, Entry, EntryKind};
 use crate::upstream::{Authorization, Directory, FORM};
 
+const STRIPE_LANE: &str = "stripe:";
 const STRIPE_VERSION: HeaderValue = HeaderValue::from_static("2025-04-30.basil");
 /// Stripe knows an identifier again for 24 hours, and takes an event for 35 days.
 const STRIPE_MARGIN: Duration = Duration::from_hours(1);
@@ -49,7 +50,7 @@ pub fn exports(config: &Config, entry: &Entry, source: &str, mut new_id: impl Fn
     let customer = customer.filter(|_| config.billing.stripe.is_some() && entry.kind == EntryKind::Charge);
     // Stripe takes one event at a time for each customer.
     let to_stripe = customer.map(|customer| {
-        delivery(format_compact!("stripe:{customer}"), &|_| Export::Stripe {
+        delivery(format_compact!("{STRIPE_LANE}{customer}"), &|_| Export::Stripe {
             customer: customer.clone(),
             amount: entry.amount,
         })
@@ -73,6 +74,17 @@ pub fn exports(config: &Config, entry: &Entry, source: &str, mut new_id: impl Fn
     to_stripe.into_iter().chain(as_event).collect()
 }
 
+/// Whether an operator's retry may give it another day. Past its first, Stripe could bill it twice, so the operator
+/// must name it, after it has been given up.
+pub(super) fn may_prolong(delivery: &Delivery, is_named: bool) -> bool {
+    !delivery.lane.starts_with(STRIPE_LANE)
+        || is_named && delivery.schedule.due.is_none() && may_be_forgotten(delivery, Timestamp::now())
+}
+
+fn may_be_forgotten(delivery: &Delivery, now: Timestamp) -> bool {
+    now + STRIPE_MARGIN > delivery.schedule.give_up_at
+}
+
 pub(super) async fn send(directory: &Directory, delivery: &Delivery) -> Result<(), Failure> {
     let (billing, now) = (&directory.config.billing, Timestamp::now());
     let unconfigured = || Failure::passing("[billing] no longer names its service".into());
@@ -86,8 +98,9 @@ pub(super) async fn send(directory: &Directory, delivery: &Delivery) -> Result<(
         Export::Stripe { .. } if now.since(delivery.id.created()) > STRIPE_OLDEST => {
             Err(Failure::lasting("Stripe takes no event that is older than 35 days".into()))
         }
-        Export::Stripe { .. } if now + STRIPE_MARGIN > delivery.schedule.give_up_at => Err(Failure::lasting(
-            "Stripe would no longer know it for a repeat; retry it only if Stripe has no event with this id".into(),
+        Export::Stripe { .. } if may_be_forgotten(delivery, now) => Err(Failure::lasting(
+            "Stripe would no longer know it for a repeat; retry it by its id, and only if Stripe has no such event"
+                .into(),
         )),
         Export::Stripe { customer, amount } => {
             let (service, identifier) = (billing.stripe.as_ref().ok_or_else(unconfigured)?, delivery.id.to_string());

@@ -116,6 +116,8 @@ impl Outbox {
             count += page.len();
             let again = |delivery: &Delivery| {
                 let Schedule { due, give_up_at, .. } = Self::first_schedule(Timestamp::now());
+                let may_prolong = exports::may_prolong(delivery, only.is_some());
+                let give_up_at = if may_prolong { give_up_at } else { delivery.schedule.give_up_at };
                 Change::RescheduleDelivery {
                     id: delivery.id,
                     schedule: Schedule { due, give_up_at, ..delivery.schedule.clone() },
