@@ -6,9 +6,11 @@ use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures_util::future::join_all;
+use nix::sys::signal::Signal;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
+use crate::billing::{PRICE, millionths};
 use crate::support::*;
 
 const CALLERS: u64 = 12;
@@ -78,8 +80,28 @@ async fn one_task(app: &Caller, receiver: &str, random: &mut StdRng) -> Told {
     told
 }
 
-/// Returns the task's last state.
-async fn check(told: &Told, runs: &[&Value]) -> String {
+/// The credits less the charges in the ledger, in millionths.
+async fn posted(legate: &Legate) -> i64 {
+    let signed = |entry: &Value| millionths(&entry["amount"]) * if entry["kind"] == "charge" { -1 } else { 1 };
+    legate.ledger().await.iter().map(signed).sum()
+}
+
+/// In the files that a kill left, the balance must agree with the entries.
+fn check_stored_balance(legate: &Legate) {
+    // On a copy, so that it is still the gateway that recovers the log.
+    let copy = tempfile::TempDir::new().unwrap();
+    for name in ["legate.db", "legate.db-wal"] {
+        std::fs::copy(legate.path("data").join(name), copy.path().join(name)).unwrap();
+    }
+    let sql = "SELECT amount, (SELECT sum(amount) FROM adjustments) - (SELECT coalesce(sum(price), 0) FROM runs WHERE charged)
+               FROM balances";
+    let store = rusqlite::Connection::open(copy.path().join("legate.db")).unwrap();
+    let (balance, posted): (i64, i64) = store.query_row(sql, [], |row| row.try_into()).unwrap();
+    assert_eq!(balance, posted, "the balance is not the credits less the charges");
+}
+
+/// Returns the task's last state, and what it says that it has cost.
+async fn check(told: &Told, runs: &[&Value]) -> (String, i64) {
     let task = told.caller.reread(&told.seen[0]).await;
     assert!(told.seen.iter().all(|seen| seen["id"] == task["id"]), "one message led to two tasks: {:?}", told.seen);
     assert_eq!(runs.len(), told.messages, "a message was run twice or lost: {task}");
@@ -94,7 +116,7 @@ async fn check(told: &Told, runs: &[&Value]) -> String {
         "FAILED" => assert_has!(task["status"]["message"], "cannot be known"),
         _ => panic!("a task is stuck: {task}"),
     }
-    state(&task).into()
+    (state(&task).into(), task["metadata"].get(PRICE).map_or(0, |charge| millionths(&charge["amount"])))
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -104,7 +126,8 @@ async fn nothing_acknowledged_is_lost_charged_twice_stuck_or_left_unpushed() {
         (join_all(Traits::ALL.map(Agent::with)).await, Server::start(async |_| Reply::status(200)).await);
     let others =
         format!("{}{}[egress]\nallow = [\"127.0.0.1\"]", entry("b", &agents[1].url), entry("c", &agents[2].url));
-    let (mut legate, app) = front(&agents[0].url, &others).await;
+    let (mut legate, app) = front(&agents[0].url, &format!("{others}\n[orgs.acme]\nprepaid = true")).await;
+    legate.ok("credit add acme 1000000").await;
 
     let is_over = AtomicBool::new(false);
     let calling = join_all((0..CALLERS).map(async |number| {
@@ -118,7 +141,10 @@ async fn nothing_acknowledged_is_lost_charged_twice_stuck_or_left_unpushed() {
         let mut random = StdRng::seed_from_u64(!seed);
         for _ in 0..kills {
             pause(random.random_range(0..900)).await;
-            legate.crash_and_restart().await;
+            legate.ok("credit add acme 1").await;
+            legate.stop(Signal::SIGKILL).await;
+            check_stored_balance(&legate);
+            legate.serve().await;
         }
         is_over.store(true, Ordering::Relaxed);
     };
@@ -129,12 +155,18 @@ async fn nothing_acknowledged_is_lost_charged_twice_stuck_or_left_unpushed() {
         (legate.audit().await, HashMap::<_, Vec<_>>::new(), HashMap::<_, usize>::new());
     audit.iter().for_each(|run| runs_of.entry(&run["task"]).or_default().push(run));
     assert_eq!(runs_of.len(), told.len(), "there is a task that no caller was told of");
+    let mut costs = 0;
     for told in &told {
-        *ends.entry(check(told, &runs_of[&told.seen[0]["id"]]).await).or_default() += 1;
+        let (end, cost) = check(told, &runs_of[&told.seen[0]["id"]]).await;
+        *ends.entry(end).or_default() += 1;
+        costs += cost;
     }
     let messages: usize = told.iter().map(|told| told.messages).sum();
     let charged = legate.charged_calls().await as usize;
     assert!((ends["COMPLETED"]..=messages).contains(&charged), "{charged} charges for {messages} messages");
+    let (account, credits) = (legate.account("acme").await, (1_000_000 + kills.cast_signed()) * 1_000_000);
+    assert_eq!((millionths(&account["balance"]), &account["reserved"]), (posted(&legate).await, &json!("0")));
+    assert_eq!([credits - posted(&legate).await, costs], [charged as i64 * 250_000; 2]);
 
     let pushed: Vec<_> = told.iter().filter(|told| told.is_pushed).map(|told| &told.seen[0]["id"]).collect();
     until("every last push has come", async || {
