@@ -86,7 +86,8 @@ impl Dialer {
             return Ok(io);
         }
         let name = ServerName::try_from(self.url.host_str().unwrap_or_default().trim_matches(['[', ']']).to_owned());
-        Ok(Box::new(TlsConnector::from(self.trust.config()).connect(name.map_err(io::Error::other)?, io).await?))
+        let connector = TlsConnector::from(self.trust.for_handshake().map_err(io::Error::other)?);
+        Ok(Box::new(connector.connect(name.map_err(io::Error::other)?, io).await?))
     }
 }
 

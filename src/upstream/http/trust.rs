@@ -1,14 +1,13 @@
 //! The TLS settings toward one party: whom to believe, and which certificate to show.
 
-use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
-use rustls::client::ResolvesClientCert;
+use rustls::client::Resumption;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::sign::CertifiedKey;
-use rustls::{ClientConfig, RootCertStore, SignatureScheme};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{ClientConfig, RootCertStore};
 use secrecy::ExposeSecret;
 
 use crate::upstream::credential::Credential;
@@ -16,7 +15,10 @@ use crate::vault::tls_provider;
 
 /// The default believes the system's certificate authorities, and shows nothing.
 #[derive(Clone, Default)]
-pub struct Trust(Option<Arc<ClientConfig>>);
+pub struct Trust {
+    config: Option<Arc<ClientConfig>>,
+    identity: Option<Arc<Identity>>,
+}
 
 /// Its key is read at each handshake, so it can be stored after the gateway has started.
 struct Identity {
@@ -42,35 +44,43 @@ pub fn read_authorities(pem_file: &Path) -> Result<RootCertStore, String> {
 
 impl Trust {
     pub fn only(pem_file: &Path) -> Result<Self, String> {
-        Ok(Self(Some(client_config(read_authorities(pem_file)?))))
+        Ok(Self { config: Some(client_config(read_authorities(pem_file)?)), identity: None })
     }
 
     pub fn showing(&self, chain_file: &Path, key: Credential) -> Result<Self, String> {
         let identity = Arc::new(Identity { chain: read_certificates(chain_file)?, key });
-        Ok(self.changed(|config| {
-            config.client_auth_cert_resolver = identity;
-            // A session must not be resumed under another's certificate.
-            config.resumption = Default::default();
-        }))
+        Ok(Self { identity: Some(identity), ..self.clone() })
     }
 
     pub(super) fn for_http2(&self) -> Self {
         self.changed(|config| config.alpn_protocols = vec![b"h2".into()])
     }
 
-    pub(super) fn config(&self) -> Arc<ClientConfig> {
+    /// Fails rather than connect without its certificate, since the pool would keep that connection.
+    pub(super) fn for_handshake(&self) -> Result<Arc<ClientConfig>, String> {
+        let Some(identity) = &self.identity else { return Ok(self.config()) };
+        let pair = identity.pair().map_err(|cause| format!("the key of its client_cert is unusable: {cause}"))?;
+        let showing = self.changed(|config| {
+            config.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(pair));
+            // A session must not be resumed under another's certificate.
+            config.resumption = Resumption::disabled();
+        });
+        Ok(showing.config())
+    }
+
+    fn config(&self) -> Arc<ClientConfig> {
         static SYSTEM: LazyLock<Arc<ClientConfig>> = LazyLock::new(|| {
             let mut roots = RootCertStore::empty();
             roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
             client_config(roots)
         });
-        self.0.clone().unwrap_or_else(|| SYSTEM.clone())
+        self.config.clone().unwrap_or_else(|| SYSTEM.clone())
     }
 
     fn changed(&self, change: impl FnOnce(&mut ClientConfig)) -> Self {
         let mut config = Arc::unwrap_or_clone(self.config());
         change(&mut config);
-        Self(Some(config.into()))
+        Self { config: Some(config.into()), identity: self.identity.clone() }
     }
 }
 
@@ -80,23 +90,10 @@ fn client_config(roots: RootCertStore) -> Arc<ClientConfig> {
     Arc::new(builder.with_root_certificates(roots).with_no_client_auth())
 }
 
-impl ResolvesClientCert for Identity {
-    fn resolve(&self, _: &[&[u8]], _: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
-        let pair = self.key.read().and_then(|pem| {
-            let key =
-                PrivateKeyDer::from_pem_slice(pem.expose_secret()).map_err(|_| "it is not a private key in PEM")?;
-            CertifiedKey::from_der(self.chain.clone(), key, &tls_provider()).map_err(|cause| cause.to_string())
-        });
-        pair.inspect_err(|cause| tracing::warn!("the key of a client_cert is unusable: {cause}")).ok().map(Arc::new)
-    }
-
-    fn has_certs(&self) -> bool {
-        true
-    }
-}
-
-impl fmt::Debug for Identity {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Identity").finish_non_exhaustive()
+impl Identity {
+    fn pair(&self) -> Result<CertifiedKey, String> {
+        let key = PrivateKeyDer::from_pem_slice(self.key.read()?.expose_secret());
+        let key = key.map_err(|_| "it is not a private key in PEM")?;
+        CertifiedKey::from_der(self.chain.clone(), key, &tls_provider()).map_err(|cause| cause.to_string())
     }
 }
