@@ -162,8 +162,10 @@ pub fn place(config: &Config, ask: &Ask<'_>, now: Timestamp) -> Result<Position,
     position.narrow_tools(ask.narrowing.and_then(|own| own.tools.as_ref()));
     position.hidden |= ask.narrowing.is_some_and(|own| own.private) && ask.parent.is_some();
     let is_hop = position.depth > 0 && !position.is_plan;
+    // A gateway follows every run by a stream, and says by the deadline whether its own caller waits.
+    let is_awaited = ask.blocks && ask.vouched.is_none_or(|vouched| vouched.deadline.is_some());
     let hop_deadline = is_hop.then(|| now + edge.and_then(|edge| edge.timeout).unwrap_or(limits.delegation_timeout).0);
-    let while_blocking = [position.deadline, hop_deadline].into_iter().flatten().filter(|_| ask.blocks);
+    let while_blocking = [position.deadline, hop_deadline].into_iter().flatten().filter(|_| is_awaited);
     position.deadline = while_blocking.chain(ask.narrowing.and_then(|own| Some(now + own.timeout?))).min();
     Ok(position)
 }
