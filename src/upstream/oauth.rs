@@ -100,13 +100,21 @@ impl TokenClient {
 
         let answer = self.services.ask(Method::POST, token_url, headers, form.into()).await?;
         let json: Value = serde_json::from_slice(answer.body()).unwrap_or_default();
-        let Some(token) = json["access_token"].as_str().filter(|_| answer.status().is_success()) else {
-            let code: String =
-                json["error"].as_str().unwrap_or("no token").chars().filter(char::is_ascii_graphic).take(60).collect();
+        let Some(token) =
+            json["access_token"].as_str().filter(|token| answer.status().is_success() && !token.is_empty())
+        else {
+            let printable = |code: &str| code.chars().filter(char::is_ascii_graphic).take(60).collect();
+            let code: String = json["error"].as_str().map_or_else(|| "no token".into(), printable);
             return Err(format!("the token URL answered HTTP {} with {code}", answer.status()));
         };
-        let seconds = json["expires_in"].as_u64().or_else(|| json["expires_in"].as_str()?.parse().ok());
-        let life = seconds.map_or(DEFAULT_LIFE, Duration::from_secs).min(LONGEST_LIFE);
+        if json["token_type"].as_str().is_some_and(|kind| !kind.eq_ignore_ascii_case("bearer")) {
+            return Err("what the token URL gave is not a bearer token".into());
+        }
+        let seconds = json["expires_in"].as_f64().or_else(|| json["expires_in"].as_str()?.parse().ok());
+        let life = seconds
+            .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+            .unwrap_or(DEFAULT_LIFE)
+            .min(LONGEST_LIFE);
         Ok(Held {
             token: Authorization::bearer(token.as_bytes())?,
             refresh_at: asked + life * 3 / 4,
