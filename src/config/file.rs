@@ -75,7 +75,7 @@ pub struct Egress {
     pub proxy: Option<String>,
     /// The proxy's user:password.
     pub proxy_credentials: Option<TokenSource>,
-    /// Hosts that are reached without the proxy, with their subdomains.
+    /// What is reached without the proxy: hosts with their subdomains, addresses, ranges, or *.
     pub no_proxy: Vec<String>,
 }
 

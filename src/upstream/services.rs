@@ -1,5 +1,6 @@
 //! Requests to the outside services that the operator has named: key sets, token URLs and billing.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
@@ -7,6 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method, Request, Response};
 use http_body_util::Full;
+use ipnet::IpNet;
 use moka::sync::Cache;
 use url::{Origin, Position, Url};
 
@@ -34,8 +36,7 @@ impl Services {
         let credentials =
             egress.proxy_credentials.clone().map(|source| Credential { source, secrets: secrets.clone() });
         let proxy = egress.proxy.as_ref().and_then(|url| Some(Arc::new(Proxy { url: url.parse().ok()?, credentials })));
-        let no_proxy =
-            egress.no_proxy.iter().map(|host| host.trim_start_matches(['*', '.']).to_ascii_lowercase()).collect();
+        let no_proxy = egress.no_proxy.iter().map(|entry| entry.to_ascii_lowercase()).collect();
         Self { secrets, proxy, no_proxy, trust: Trust::default(), clients: Cache::new(100) }
     }
 
@@ -48,11 +49,7 @@ impl Services {
     }
 
     pub(super) fn route_to(&self, url: &Url) -> Route {
-        let host = url.host_str().unwrap_or_default();
-        let is_exempt = self
-            .no_proxy
-            .iter()
-            .any(|name| host.strip_suffix(name).is_some_and(|rest| rest.is_empty() || rest.ends_with('.')));
+        let is_exempt = self.no_proxy.iter().any(|entry| covers(entry, url.host_str().unwrap_or_default()));
         self.proxy.clone().filter(|_| !is_exempt).map_or(Route::Direct, Route::Proxy)
     }
 
@@ -88,5 +85,16 @@ impl Services {
         } else {
             Err(format!("{url} answered HTTP {}", answer.status()))
         }
+    }
+}
+
+/// An entry of `no_proxy` is `*`, an address, a range, or a name with its subdomains.
+fn covers(entry: &str, host: &str) -> bool {
+    let address = |text: &str| text.trim_matches(['[', ']']).parse::<IpAddr>().ok();
+    let is_under = |name| host.strip_suffix(name).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
+    match address(host) {
+        _ if entry == "*" => true,
+        Some(own) => address(entry) == Some(own) || entry.parse::<IpNet>().is_ok_and(|range| range.contains(&own)),
+        None => is_under(entry.trim_start_matches(['*', '.'])),
     }
 }
