@@ -6,7 +6,7 @@ use rustls::pki_types::CertificateDer;
 
 use super::federation::Signed;
 use super::{Broker, Caller};
-use crate::config::Config;
+use crate::config::{Config, Oidc};
 use crate::model::{Principal, Reason, Refusal};
 use crate::policy::{Claim, needs_key};
 use crate::protocol::chain_token::{Asked, audience};
@@ -26,7 +26,8 @@ pub(super) enum Proof {
     /// An open run, or nothing at all.
     Own,
     Key(Arc<Key>),
-    Issuer,
+    /// With the settings under which its JWT was accepted.
+    Issuer(Arc<Oidc>),
     Certificate,
     Gateway,
     /// A key that no longer exists.
@@ -52,7 +53,9 @@ impl Broker {
             }
             (Some(Err(jwt)), _) => {
                 let directory = self.directory.load_full();
-                direct(Box::pin(directory.trustees.holder_of_jwt(jwt)).await?.ok_or_else(unknown)?, Proof::Issuer)
+                let name = Box::pin(directory.trustees.holder_of_jwt(jwt)).await?.ok_or_else(unknown)?;
+                let oidc = directory.config.orgs.get(name.org()).and_then(|org| org.oidc.clone());
+                direct(name, Proof::Issuer(oidc.ok_or_else(unknown)?))
             }
             (None, Some(chain)) => {
                 direct(self.directory.load().trustees.holder_of_certificate(chain)?, Proof::Certificate)
@@ -103,7 +106,7 @@ impl Caller {
             Proof::Own => true,
             Proof::Revoked => false,
             Proof::Key(key) => !key.is_revoked(),
-            Proof::Issuer => org().is_some_and(|org| org.oidc.is_some()),
+            Proof::Issuer(oidc) => org().is_some_and(|org| org.oidc.as_ref() == Some(oidc)),
             Proof::Certificate => org().is_some_and(|org| org.client_ca.is_some()),
             Proof::Gateway => org().is_some_and(|org| org.jwks_url.is_some()),
         };

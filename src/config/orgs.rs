@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use compact_str::CompactString;
 use schemars::JsonSchema;
@@ -53,7 +54,7 @@ pub struct Org {
     /// Whether it has a sibling on this gateway, and so a say in who crosses its boundary.
     pub runs_agents: bool,
     pub jwks_url: Option<Url>,
-    pub oidc: Option<Oidc>,
+    pub oidc: Option<Arc<Oidc>>,
     pub client_ca: Option<PathBuf>,
     pub ca: Option<PathBuf>,
     pub plan: Plan,
@@ -80,7 +81,7 @@ impl OrgTable {
             federates_with: self.federates_with.iter().map(partner).collect::<Result<_, _>>()?,
             runs_agents: false,
             jwks_url: self.jwks_url.as_deref().map(secure_url).transpose().map_err(|cause| ("jwks_url", cause))?,
-            oidc: self.oidc.clone(),
+            oidc: self.oidc.clone().map(Arc::new),
             client_ca: self.client_ca.as_ref().map(|path| folder.join(path)),
             ca: self.ca.as_ref().map(|path| folder.join(path)),
             plan: plan.transpose()?.unwrap_or_default(),

@@ -63,7 +63,14 @@ impl KeySet {
             }
             return Ok(true);
         }
-        self.refresh(&mut *self.fetching.lock().await, asked).await?;
+        let (set, mut attempt) = (self.clone(), self.fetching.clone().lock_owned().await);
+        // The fetch that it has waited behind may have brought the key.
+        if self.known.load().satisfies(&check) {
+            return Ok(true);
+        }
+        // In a task of its own: others wait for the same fetch, and this caller may leave before it ends.
+        let refreshing = tokio::spawn(async move { set.refresh(&mut attempt, asked).await });
+        refreshing.await.map_err(|cause| cause.to_string())??;
         Ok(self.known.load().satisfies(&check))
     }
 
@@ -73,10 +80,8 @@ impl KeySet {
             Some((began, _)) => tokio::time::sleep_until(*began + SHORTEST_PAUSE).await,
             None => {}
         }
-        // Noted first, since the caller may leave before the answer comes.
-        let (began, result) = last.insert((Instant::now(), Err("the last fetch was cut short".into())));
-        *result = self.fetch(*began).await;
-        result.clone()
+        let began = Instant::now();
+        last.insert((began, self.fetch(began).await)).1.clone()
     }
 
     async fn fetch(&self, began: Instant) -> Result<(), String> {

@@ -25,7 +25,7 @@ const LEEWAY: f64 = 30.0;
 const REMEMBERED: Duration = Duration::from_mins(1);
 
 pub struct Trustees {
-    issuers: HashMap<String, (CompactString, Oidc, Arc<KeySet>)>,
+    issuers: HashMap<String, (CompactString, Arc<Oidc>, Arc<KeySet>)>,
     gateways: HashMap<CompactString, Arc<KeySet>>,
     authorities: Vec<(CompactString, Arc<dyn ClientCertVerifier>)>,
     /// Those of all organizations, for the handshake.
@@ -102,7 +102,7 @@ impl Trustees {
             .as_f64()
             .filter(|end| seconds < end + LEEWAY)
             .ok_or_else(|| refused("has expired, or has no exp"))?;
-        if claims["nbf"].as_f64().is_some_and(|start| seconds < start - LEEWAY) {
+        if !claims["nbf"].is_null() && claims["nbf"].as_f64().is_none_or(|start| seconds < start - LEEWAY) {
             return Err(refused("is not valid yet"));
         }
         if !claims["aud"]

@@ -69,7 +69,10 @@ impl PublicKeys {
     pub fn parse(json: &[u8]) -> Result<Self, String> {
         let json: Value = serde_json::from_slice(json).map_err(|cause| format!("is not JSON: {cause}"))?;
         let listed = json["keys"].as_array().map_or(std::slice::from_ref(&json), Vec::as_slice);
-        let keys: Vec<_> = listed.iter().filter(|jwk| jwk["use"] != "enc").filter_map(PublicKey::from_jwk).collect();
+        let verifies = |jwk: &&Value| {
+            jwk["use"] != "enc" && jwk["key_ops"].as_array().is_none_or(|uses| uses.iter().any(|one| one == "verify"))
+        };
+        let keys: Vec<_> = listed.iter().filter(verifies).filter_map(PublicKey::from_jwk).collect();
         if keys.is_empty() {
             Err("holds no public JWK for P-256, P-384, Ed25519 or RSA".into())
         } else {
@@ -131,6 +134,8 @@ impl PublicKey {
                     "RS384" => &algorithms::RSA_PKCS1_2048_8192_SHA384,
                     "RS512" => &algorithms::RSA_PKCS1_2048_8192_SHA512,
                     "PS256" => &algorithms::RSA_PSS_2048_8192_SHA256,
+                    "PS384" => &algorithms::RSA_PSS_2048_8192_SHA384,
+                    "PS512" => &algorithms::RSA_PSS_2048_8192_SHA512,
                     _ => return None,
                 };
                 key.verify(algorithm, signed.as_bytes(), signature).ok()
