@@ -12,6 +12,8 @@ use crate::config::secure_url;
 use crate::vault::PublicKeys;
 
 const LIFE: Duration = Duration::from_mins(5);
+/// After this long with no attempt to fetch them, keys are not believed until there has been one.
+const LONGEST_UNCHECKED: Duration = Duration::from_mins(10);
 /// While the keys cannot be fetched, the last ones are believed for this long.
 const LONGEST_OUTAGE: Duration = Duration::from_hours(24);
 /// Forged tokens cannot make the gateway fetch more often than this.
@@ -41,6 +43,8 @@ struct Known {
     json: bytes::Bytes,
     keys: PublicKeys,
     fetched: Option<Instant>,
+    /// When the last fetch began, whether or not it failed.
+    tried: Option<Instant>,
     earlier: Option<(PublicKeys, Instant)>,
 }
 
@@ -54,7 +58,7 @@ impl KeySet {
     /// Whether `check` holds for its keys. If it does not for those known, they may have been rotated, and are fetched.
     pub async fn satisfies(self: &Arc<Self>, check: impl Fn(&PublicKeys) -> bool) -> Result<bool, String> {
         let (asked, known) = (Instant::now(), self.known.load_full());
-        if known.satisfies(&check) {
+        if known.satisfies(&check) && known.tried.is_some_and(|tried| tried.elapsed() < LONGEST_UNCHECKED) {
             if known.fetched.is_some_and(|fetched| fetched.elapsed() > LIFE)
                 && let Ok(mut attempt) = self.fetching.clone().try_lock_owned()
             {
@@ -65,13 +69,15 @@ impl KeySet {
         }
         let (set, mut attempt) = (self.clone(), self.fetching.clone().lock_owned().await);
         // The fetch that it has waited behind may have brought the key.
-        if self.known.load().satisfies(&check) {
+        if self.known.load().tried != known.tried && self.known.load().satisfies(&check) {
             return Ok(true);
         }
         // In a task of its own: others wait for the same fetch, and this caller may leave before it ends.
-        let refreshing = tokio::spawn(async move { set.refresh(&mut attempt, asked).await });
-        refreshing.await.map_err(|cause| cause.to_string())??;
-        Ok(self.known.load().satisfies(&check))
+        let refreshed = tokio::spawn(async move { set.refresh(&mut attempt, asked).await }).await;
+        if self.known.load().satisfies(&check) {
+            return Ok(true);
+        }
+        refreshed.map_err(|cause| cause.to_string())?.map(|()| false)
     }
 
     async fn refresh(&self, last: &mut Attempt, asked: Instant) -> Result<(), String> {
@@ -81,20 +87,25 @@ impl KeySet {
             None => {}
         }
         let began = Instant::now();
-        last.insert((began, self.fetch(began).await)).1.clone()
+        let fetched = self.fetch(began).await;
+        let known = fetched.clone().unwrap_or_else(|_| Known::clone(&self.known.load()));
+        self.known.store(Arc::new(Known { tried: Some(began), ..known }));
+        last.insert((began, fetched.map(drop))).1.clone()
     }
 
-    async fn fetch(&self, began: Instant) -> Result<(), String> {
+    async fn fetch(&self, began: Instant) -> Result<Known, String> {
         let url = match &self.source {
             KeySource::Jwks(url) => url.clone(),
             KeySource::Issuer(issuer) => self.discover(issuer).await?,
         };
         let (json, old) = (self.services.get(&url).await?, self.known.load());
-        let keys = PublicKeys::parse(&json).map_err(|cause| format!("{url} {cause}"))?;
+        // An empty set is no outage: every key has been withdrawn.
+        let is_empty = serde_json::from_slice::<Value>(&json).is_ok_and(|set| set["keys"] == Value::Array(Vec::new()));
+        let keys = if is_empty { Ok(PublicKeys::default()) } else { PublicKeys::parse(&json) };
+        let keys = keys.map_err(|cause| format!("{url} {cause}"))?;
         let is_replaced = json != old.json && old.fetched.is_some_and(|fetched| fetched.elapsed() < LIFE);
         let earlier = if is_replaced { Some((old.keys.clone(), began + OVERLAP)) } else { old.earlier.clone() };
-        self.known.store(Arc::new(Known { json, keys, fetched: Some(began), earlier }));
-        Ok(())
+        Ok(Known { json, keys, fetched: Some(began), tried: None, earlier })
     }
 
     async fn discover(&self, issuer: &str) -> Result<String, String> {

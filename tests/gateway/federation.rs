@@ -209,7 +209,8 @@ async fn the_two_ledgers_agree_until_an_entry_is_altered_in_one() {
 async fn a_statement_that_was_altered_fails_its_signature() {
     let (acme, globex) = after_three_calls().await;
     let genuine: Value = serde_json::from_str(&globex.legate.ok("statement acme").await).unwrap();
-    let alterations: [(fn(&mut Value), usize); 4] = [
+    type Alteration = fn(&mut Value);
+    let alterations: [(Alteration, usize); 4] = [
         (|calls| calls[1]["amount"] = "0.26".into(), 1),
         (|calls| calls[1]["caller"] = "acme/other".into(), 0),
         (|calls| _ = calls.as_array_mut().unwrap().pop(), 1),

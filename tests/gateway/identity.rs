@@ -170,6 +170,33 @@ async fn a_new_key_is_fetched_when_it_is_first_used_and_known_keys_outlast_an_ou
 }
 
 #[tokio::test]
+async fn a_withdrawn_key_is_refused_even_by_a_gateway_that_has_been_idle() {
+    for published in [vec![SigningKey::new().jwk()], Vec::new()] {
+        let (issuer, agent) = (Issuer::start().await, namer().await);
+        let legate = Hurried::start(&(entry("a", &agent.url) + &oidc("acme", &issuer.server.url, ""))).await;
+        let name = async || name_of(&legate.caller("acme/a", &jwt(&issuer, json!({})))).await;
+        assert_eq!(name().await, "acme/ann");
+        issuer.publish(&published);
+        legate.skip(60).await;
+        assert_has!(name().await, "is not signed by a key of its issuer");
+    }
+}
+
+#[tokio::test]
+async fn keys_that_cannot_be_fetched_are_believed_for_a_day() {
+    let (Issuer { server, key, .. }, agent) = (Issuer::start().await, namer().await);
+    let legate = Hurried::start(&(entry("a", &agent.url) + &oidc("acme", &server.url, ""))).await;
+    let claims = json!({"iss": server.url, "aud": "legate", "sub": "ann", "exp": seconds_now() + 600.0});
+    let name = async || name_of(&legate.caller("acme/a", &key.sign(json!({}), &claims))).await;
+    assert_eq!(name().await, "acme/ann");
+    drop(server);
+    legate.skip(23 * 60).await;
+    assert_eq!(name().await, "acme/ann");
+    legate.skip(2 * 60).await;
+    assert_has!(name().await, "OVERLOADED");
+}
+
+#[tokio::test]
 async fn a_caller_that_hangs_up_does_not_take_the_fetch_of_the_keys_with_it() {
     let (key, gate, agent) = (SigningKey::new(), Arc::new(Semaphore::new(0)), namer().await);
     let (published, opened) = (json!({"keys": [key.jwk()]}), gate.clone());

@@ -118,8 +118,16 @@ async fn the_client_secret_can_go_in_the_form_instead() {
 
 #[tokio::test]
 async fn a_token_is_refreshed_early_and_once_while_calls_go_on_with_the_old_one() {
-    let (agent, (tokens, permits)) = (Agent::start().await, token_server(json!({"expires_in": 12.0})).await);
-    let (_legate, app) = toward(&agent.url, &oauth(&tokens, "")).await;
+    let (agent, (tokens, permits)) = (Agent::start().await, token_server(json!({"expires_in": 6000.0})).await);
+    let legate = Hurried::start(&peer(&agent.url, &oauth(&tokens, ""))).await;
+    legate.gateway.set_secret("for-p", SECRET).await.unwrap();
+    let key = legate.gateway.create_key("acme/app", None).await.unwrap();
+    for minutes in [70, 10] {
+        assert_eq!(shown(&agent, &legate.caller("globex/p", &key)).await, "Bearer access-token-1");
+        assert_eq!(tokens.received().len(), 1);
+        legate.skip(minutes).await;
+    }
+    let app = legate.caller("globex/p", &key);
     // The second request gets no answer yet, so a call that waited for it would never end.
     until("the next token is asked for", async || {
         assert_eq!(shown(&agent, &app).await, "Bearer access-token-1");
@@ -130,6 +138,10 @@ async fn a_token_is_refreshed_early_and_once_while_calls_go_on_with_the_old_one(
     permits.add_permits(1);
     until("the next token is in use", async || shown(&agent, &app).await == "Bearer access-token-2").await;
     assert_eq!(tokens.received().len(), 2);
+
+    permits.add_permits(1);
+    legate.skip(100).await;
+    assert_eq!(shown(&agent, &legate.caller("globex/p", &key)).await, "Bearer access-token-3");
 }
 
 #[tokio::test]

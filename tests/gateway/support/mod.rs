@@ -2,6 +2,7 @@
 
 mod agent;
 mod caller;
+mod clock;
 mod gateway;
 mod grpc;
 mod issuer;
@@ -15,6 +16,7 @@ use std::time::{Duration, Instant};
 
 pub use agent::{Agent, Traits};
 pub use caller::{Caller, Events, answer_text, message, reason, state};
+pub use clock::Hurried;
 pub use gateway::Legate;
 pub use issuer::{Issuer, SigningKey, changed, claims_of, seconds_now, signing_input};
 pub use operations::Team;
