@@ -2,9 +2,13 @@
 
 mod agent;
 mod caller;
+mod clock;
 mod gateway;
 mod grpc;
+mod issuer;
 mod operations;
+mod partners;
+mod proxy;
 mod server;
 mod tls;
 
@@ -12,8 +16,12 @@ use std::time::{Duration, Instant};
 
 pub use agent::{Agent, Traits};
 pub use caller::{Caller, Events, answer_text, message, reason, state};
+pub use clock::Hurried;
 pub use gateway::Legate;
+pub use issuer::{Issuer, SigningKey, changed, claims_of, seconds_now, signing_input};
 pub use operations::Team;
+pub use partners::Partner;
+pub use proxy::Proxy;
 pub use serde_json::{Value, json};
 pub use server::{Received, Reply, Server, card, free_port};
 pub use tls::Authority;
