@@ -3,7 +3,7 @@
 //! `LEGATE_KILLS` and `LEGATE_SEED` make a longer or another run of it.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use futures_util::future::join_all;
 use nix::sys::signal::Signal;
@@ -15,6 +15,8 @@ use crate::support::*;
 
 const CALLERS: u64 = 12;
 const AGENTS: [&str; 3] = ["acme/a", "acme/b", "acme/c"];
+
+static RESTARTS: AtomicU64 = AtomicU64::new(0);
 
 /// What one caller was told about one task.
 struct Told {
@@ -33,7 +35,7 @@ fn setting(name: &str, default: u64) -> u64 {
 /// Sends the same message until it has an answer, and returns every task that it was shown on the way.
 async fn insist(caller: &Caller, method: &str, params: Value) -> Vec<Value> {
     let mut seen = Vec::new();
-    eventually("the message is answered", async || {
+    let mut attempt = async || {
         let response = caller.try_rpc(method, params.clone()).await.ok()?;
         if method == "SendMessage" {
             let mut response: Value = response.json().await.ok()?;
@@ -50,8 +52,17 @@ async fn insist(caller: &Caller, method: &str, params: Value) -> Vec<Value> {
             .filter(|last| !["SUBMITTED", "WORKING"].contains(&state(last)))?;
         seen.push(json!({"id": seen[0]["id"], "status": last["status"]}));
         Some(())
-    })
-    .await;
+    };
+    // Patience is counted from the last restart, as the gateway's own wait for a reply that may have been sent is.
+    let mut is_answered = false;
+    while !is_answered {
+        let restarts = RESTARTS.load(Ordering::Relaxed);
+        until("the message is answered", async || {
+            is_answered = attempt().await.is_some();
+            is_answered || RESTARTS.load(Ordering::Relaxed) > restarts
+        })
+        .await;
+    }
     seen
 }
 
@@ -140,11 +151,12 @@ async fn nothing_acknowledged_is_lost_charged_twice_stuck_or_left_unpushed() {
     let killing = async {
         let mut random = StdRng::seed_from_u64(!seed);
         for _ in 0..kills {
-            pause(random.random_range(0..900)).await;
             legate.ok("credit add acme 1").await;
+            pause(random.random_range(0..900)).await;
             legate.stop(Signal::SIGKILL).await;
             check_stored_balance(&legate);
             legate.serve().await;
+            RESTARTS.fetch_add(1, Ordering::Relaxed);
         }
         is_over.store(true, Ordering::Relaxed);
     };
@@ -183,4 +195,22 @@ async fn nothing_acknowledged_is_lost_charged_twice_stuck_or_left_unpushed() {
         "{kills} kills: {ends:?}, {messages} messages, {arrivals} arrivals at agents, {charged} charges, {} final pushes",
         pushed.len()
     );
+}
+
+#[tokio::test]
+async fn a_reply_that_may_be_lost_is_not_awaited_on_a_silent_stream() {
+    let asking = |id| {
+        let question = json!({"messageId": id, "role": "ROLE_AGENT", "parts": [{"text": id}]});
+        json!({"id": "t", "contextId": "c", "status": {"state": "TASK_STATE_INPUT_REQUIRED", "message": question}})
+    };
+    let polls = AtomicU64::new(0);
+    let agent = Server::agent(card(true), move |request| match request.method() {
+        "GetTask" => Reply::result(&asking(if polls.fetch_add(1, Ordering::Relaxed) == 0 { "old" } else { "new" })),
+        _ if request.text() == "lost" => Reply::hang_up(),
+        _ => Reply::events(&[json!({"task": asking("old")})]).then_hang(),
+    })
+    .await;
+    let (legate, app) = front(&agent.url, "").await;
+    assert_eq!(answer_text(&app.reply(&app.task("first").await, "lost").await["result"]["task"]), "new");
+    assert_eq!(legate.account("acme").await["reserved"], "0");
 }

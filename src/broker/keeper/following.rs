@@ -22,6 +22,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 const HEALTHY_STREAM: Duration = Duration::from_secs(10);
 /// After a restart, the first polls are spread over this time.
 const PICK_UP_SPREAD: Duration = Duration::from_millis(250);
+/// An agent that never got a reply leaves its stream silent for ever, so it is asked again after this long.
+const UNANSWERED_STREAM: Duration = Duration::from_secs(2);
 
 pub(super) enum Link {
     Idle,
@@ -75,10 +77,6 @@ impl Link {
         }
     }
 
-    pub fn retry_at(&self) -> Option<Instant> {
-        if let Self::Paused { until } = self { Some(*until) } else { None }
-    }
-
     pub fn take(&mut self) -> Option<Exchange> {
         if let Self::Open { exchange, .. } = std::mem::replace(self, Self::Idle) { Some(exchange) } else { None }
     }
@@ -101,6 +99,16 @@ impl Keeper {
             return self.end_unknown("The gateway restarted before the agent answered");
         }
         self.link = Link::Paused { until: Instant::now() + PICK_UP_SPREAD.mul_f64(rand::random()) };
+    }
+
+    pub(super) fn next_poll(&self) -> Option<Instant> {
+        match self.link {
+            Link::Paused { until } => Some(until),
+            Link::Open { purpose: Purpose::Subscribe, opened, .. } => {
+                self.run.as_ref().filter(|run| run.awaits_progress()).map(|_| opened + UNANSWERED_STREAM)
+            }
+            Link::Open { .. } | Link::Idle => None,
+        }
     }
 
     /// `None` is the end of the link.

@@ -168,13 +168,13 @@ impl Keeper {
     }
 
     fn next_alarm(&self) -> Instant {
-        let alarms = [self.unsaved.due, self.link.retry_at(), self.run.as_ref().and_then(|run| run.next_alarm())];
+        let alarms = [self.unsaved.due, self.next_poll(), self.run.as_ref().and_then(|run| run.next_alarm())];
         alarms.into_iter().flatten().min().unwrap_or_else(|| Instant::now() + IDLE_CHECK)
     }
 
     fn on_alarm(&mut self, now: Instant) {
         self.on_run_alarm(now);
-        if self.link.retry_at().is_some_and(|due| due <= now) {
+        if self.next_poll().is_some_and(|due| due <= now) {
             self.poll_agent();
         }
     }

@@ -176,6 +176,10 @@ impl Run {
         }
     }
 
+    pub(super) fn awaits_progress(&self) -> bool {
+        self.answered.is_some()
+    }
+
     pub(super) fn is_announced(&self) -> bool {
         self.announce_at.is_none()
     }
