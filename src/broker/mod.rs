@@ -91,7 +91,7 @@ impl Broker {
                 return Box::pin(self.subscribe(&call, &id, through_interruptions)).await;
             }
             Request::GetTask { id, history_length } => {
-                Answer::Task(TaskView { task: self.own_task(&call, &id).await?.task.clone(), history_length })
+                Answer::Task(TaskView { task: self.followed_task(&call, &id).await?.task.clone(), history_length })
             }
             Request::ListTasks(query) => Answer::Tasks(Box::pin(self.list_tasks(&call, query)).await?),
             Request::CancelTask { id, extra } => Answer::Task(TaskView {

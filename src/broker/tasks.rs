@@ -11,7 +11,7 @@ use moka::sync::Cache;
 use super::feed::feed;
 use super::keeper::{Command, Until, Watcher};
 use super::{Broker, Call, Reply};
-use crate::model::{Id, Timestamp};
+use crate::model::{Id, Owner, Timestamp};
 use crate::protocol::{Code, Error, Event, Fields, ListQuery, Task, TaskPage, TaskView};
 use crate::store::{Cursor, Phase, TaskList, TaskQuery, TaskRecord};
 use crate::upstream::{self, Behalf, Fault, Target};
@@ -77,13 +77,31 @@ impl Broker {
 
     /// A task of this caller, at any agent. Another's is not found, exactly as a missing one.
     pub(super) async fn owners_task(self: &Arc<Self>, call: &Call, id: &str) -> Result<Arc<TaskRecord>, Error> {
-        let record = self.read_task(id.parse().map_err(|_| task_not_found())?).await?;
-        record.filter(|record| record.phase == Phase::Task && record.owner == *call.owner()).ok_or_else(task_not_found)
+        self.task_if(id, |record| record.owner == *call.owner()).await
     }
 
     /// A task of this caller, at the agent that it is calling.
     pub(super) async fn own_task(self: &Arc<Self>, call: &Call, id: &str) -> Result<Arc<TaskRecord>, Error> {
-        Some(self.owners_task(call, id).await?).filter(|record| record.agent == call.agent).ok_or_else(task_not_found)
+        self.task_if(id, |record| record.owner == *call.owner() && record.agent == call.agent).await
+    }
+
+    /// As `own_task`, but another gateway can go on following its caller's task after the run that gave the task
+    /// its requester has closed. It keeps its own requesters apart.
+    pub(super) async fn followed_task(self: &Arc<Self>, call: &Call, id: &str) -> Result<Arc<TaskRecord>, Error> {
+        let is_its = |owner: &Owner| match call.caller.signed {
+            Some(_) if call.caller.run.is_none() => owner.caller == *call.caller.name(),
+            _ => owner == call.owner(),
+        };
+        self.task_if(id, |record| is_its(&record.owner) && record.agent == call.agent).await
+    }
+
+    async fn task_if(
+        self: &Arc<Self>,
+        id: &str,
+        may_have: impl Fn(&TaskRecord) -> bool,
+    ) -> Result<Arc<TaskRecord>, Error> {
+        let record = self.read_task(id.parse().map_err(|_| task_not_found())?).await?;
+        record.filter(|record| record.phase == Phase::Task && may_have(record)).ok_or_else(task_not_found)
     }
 
     pub(super) async fn list_tasks(&self, call: &Call, query: ListQuery) -> Result<TaskPage, Error> {
@@ -117,7 +135,7 @@ impl Broker {
         id: &str,
         through_interruptions: bool,
     ) -> Result<Reply, Error> {
-        let record = self.own_task(call, id).await?;
+        let record = self.followed_task(call, id).await?;
         if record.has_ended() {
             return Err(Code::UnsupportedOperation
                 .error("The task has ended, so there is nothing to subscribe to; get it")
@@ -136,7 +154,7 @@ impl Broker {
         id: &str,
         extra: Fields,
     ) -> Result<Arc<Task>, Error> {
-        let record = self.own_task(call, id).await?;
+        let record = self.followed_task(call, id).await?;
         if record.has_ended() {
             return Err(not_cancelable(&format!("it is {}", record.task.status.state)));
         }

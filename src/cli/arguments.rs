@@ -238,7 +238,7 @@ pub(super) enum Push {
         #[arg(long, default_value_t = 50)]
         limit: usize,
     },
-    /// Try failed deliveries again now, and for another day
+    /// Try failed deliveries again now, and for another day. A Stripe event past its first day must be named
     #[command(group(ArgGroup::new("what").required(true)))]
     Retry {
         /// One delivery

@@ -11,7 +11,8 @@ use super::arguments::{Call, Options};
 use super::connect::connect;
 use super::output;
 use crate::admin::AdminClient;
-use crate::config::Span;
+use crate::config::{Config, Kind, Span};
+use crate::model::{Pattern, Principal};
 use crate::protocol::{Encode, Event, Message, TaskState, Text, Version};
 use crate::upstream::{Exchange, Fault, stream_message};
 use crate::vault::KeyTerms;
@@ -36,7 +37,7 @@ pub(super) async fn run(call: Call, options: &Options) -> Result<ExitCode> {
     }
 
     let admin = connect(options)?;
-    let caller = call.caller.map_or_else(|| format!("{}/operator", call.agent.org()).parse(), Ok)?;
+    let caller = call.caller.map_or_else(|| format!("{}/operator", home_of(&call.agent, options)).parse(), Ok)?;
     if caller.is_anonymous() {
         return show(send(&url, "", call.ca.as_deref(), message)?, options).await;
     }
@@ -47,6 +48,13 @@ pub(super) async fn run(call: Call, options: &Options) -> Result<ExitCode> {
     // It expires anyway, and the answer matters more.
     let _ = admin.client.key_revoke(passing.record.id).await;
     shown
+}
+
+/// The organization that an agent is called from by default: its own, or for a peer the first that it admits.
+fn home_of(agent: &Principal, options: &Options) -> Text {
+    let config = Config::load(options.file()).ok();
+    let peer = config.as_ref().and_then(|config| config.agents.get(agent)).filter(|entry| entry.kind == Kind::Peer);
+    peer.and_then(|peer| peer.inbound.iter().find_map(Pattern::org)).unwrap_or(agent.org()).into()
 }
 
 pub(super) fn send(url: &str, key: &str, ca: Option<&Path>, message: Message) -> Result<Exchange> {

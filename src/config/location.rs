@@ -78,6 +78,11 @@ impl Location {
                 "a signed call needs no token or oauth",
             ),
             (
+                table.auth.is_some() && table.inbound.contains(&crate::model::Pattern::Any),
+                "inbound",
+                "a signed call speaks for an organization, so name each that may call, as in \"acme/*\"",
+            ),
+            (
                 client_cert.is_some() && url.scheme() != "https",
                 "client_cert",
                 "a client certificate needs an https:// URL",

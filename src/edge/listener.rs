@@ -131,7 +131,8 @@ impl<H: Handler> Shared<H> {
         chain: Option<ClientChain>,
     ) -> impl Future<Output = Result<Response<Body>, Infallible>> + use<H> {
         chain.map(|chain| request.extensions_mut().insert(chain));
-        self.handler.clone().handle(request).map(Ok)
+        // hyper would keep room for the future in every connection, also while its stream is silent.
+        Box::pin(self.handler.clone().handle(request)).map(Ok)
     }
 
     // Not `async`, in which the compiler cannot show an upgradeable connection to be `Send`.

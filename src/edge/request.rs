@@ -109,7 +109,7 @@ impl Received {
 }
 
 async fn read(body: &mut Incoming, limits: &Limits, lease: &mut Lease) -> Result<Bytes, Refusal> {
-    let mut content = Gathering::new(body);
+    let mut content = Gathering::new(body.size_hint().lower());
     let reading = async {
         while content.length() <= limits.max_request.0 {
             let frame = if body.is_end_stream() { None } else { body.frame().await };

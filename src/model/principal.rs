@@ -101,6 +101,15 @@ impl Pattern {
         }
     }
 
+    /// The one organization that it names.
+    pub fn org(&self) -> Option<&str> {
+        match self {
+            Self::Exact(name) => Some(name.org()).filter(|org| !org.is_empty()),
+            Self::Org(org) => Some(org),
+            Self::Any => None,
+        }
+    }
+
     /// Whether it matches anyone in `org`.
     pub fn reaches(&self, org: &str) -> bool {
         match self {

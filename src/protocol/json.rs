@@ -350,12 +350,13 @@ pub(crate) fn quote_large_integers(json: &[u8]) -> Cow<'_, [u8]> {
     quoted.into()
 }
 
-fn after_string(mut rest: &[u8]) -> &[u8] {
-    while let Some(at) = memchr::memchr2(b'"', b'\\', rest) {
-        if rest[at] == b'"' {
-            return &rest[at + 1..];
+pub(super) fn after_string(mut rest: &[u8]) -> &[u8] {
+    while let Some(at) = memchr::memchr(b'"', rest) {
+        let backslashes = rest[..at].iter().rev().take_while(|byte| **byte == b'\\').count();
+        rest = &rest[at + 1..];
+        if backslashes % 2 == 0 {
+            return rest;
         }
-        rest = rest.get(at + 2..).unwrap_or_default();
     }
     &[]
 }

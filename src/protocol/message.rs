@@ -5,9 +5,6 @@ use serde::de::{Deserialize, Deserializer, Error as _, IgnoredAny};
 use super::json::{self, non_empty, wire_object};
 use super::{Encode, Fields, Parts, Text, Version};
 
-/// Each costs a read of the store.
-const MOST_REFERENCES: usize = 1000;
-
 #[derive(Clone, Debug, PartialEq)]
 pub struct Message {
     pub message_id: Text,
@@ -52,6 +49,15 @@ impl Message {
         self.extra.insert_object("metadata", &metadata);
     }
 
+    /// The same for any two texts that mean the same message.
+    pub(crate) fn fingerprint(&self) -> [u128; 2] {
+        let Self { message_id, context_id, task_id, role, parts, reference_task_ids, extra } = self;
+        let mut rest = Vec::with_capacity(256);
+        json::value(&mut rest, &(message_id, context_id, task_id, *role as u8, reference_task_ids));
+        json::object(&mut rest, |out| out.fields(extra));
+        [parts.fingerprint(), super::fingerprint::fingerprint(&rest)]
+    }
+
     pub(super) fn size(&self) -> usize {
         size_of::<Self>() + self.message_id.len() + self.parts.size() + self.extra.size()
     }
@@ -76,9 +82,6 @@ impl WireMessage {
         match message.parts.flaw() {
             _ if message.message_id.is_empty() => Err("message.messageId is required".into()),
             _ if !has_role => Err("message.role is required".into()),
-            _ if message.reference_task_ids.len() > MOST_REFERENCES => {
-                Err(format!("message.referenceTaskIds may have at most {MOST_REFERENCES} ids"))
-            }
             Some(flaw) => Err(format!("message.parts: {flaw}")),
             None => Ok(message),
         }

@@ -27,7 +27,6 @@ pub use card::{
 };
 pub use error::{Code, Error, ProtocolError};
 pub use event::{ArtifactUpdate, Event, StatusUpdate};
-pub(crate) use fingerprint::fingerprint;
 pub use json::{Encode, Fields, Text, is_nested_deeper};
 pub(crate) use json::{check_depth, has_more_values, quote_large_integers};
 pub(crate) use message::random_id;

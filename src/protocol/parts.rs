@@ -139,6 +139,10 @@ impl Parts {
         self.json.len()
     }
 
+    pub(super) fn fingerprint(&self) -> u128 {
+        super::fingerprint::fingerprint(&self.json)
+    }
+
     /// The parts that follow `earlier`, if these begin with them.
     pub(super) fn after(&self, earlier: &Self) -> Option<Self> {
         let rest = self.json.strip_prefix(earlier.json.as_slice())?;

@@ -11,7 +11,7 @@ use super::remote::{CardCache, RemoteAgent};
 use super::voucher::Signer;
 use super::{Agent, Egress, Endpoint, Services, Trustees};
 use crate::config::{AgentConfig, Config, Location, Remote};
-use crate::model::{Budget, Principal};
+use crate::model::{Budget, Pattern, Principal};
 use crate::protocol::chain_token;
 use crate::vault::{Secrets, SigningKeys};
 
@@ -60,7 +60,7 @@ impl Supplies {
         let signer = self.vault.as_ref().filter(|_| remote.is_peer).map(|(_, keys)| {
             let callers =
                 config.orgs.iter().filter(|(name, _)| agent.inbound.iter().any(|pattern| pattern.reaches(name)));
-            let named = agent.inbound.iter().find_map(|pattern| Some(pattern.to_string().split_once('/')?.0.into()));
+            let named = agent.inbound.iter().find_map(Pattern::org).map(Into::into);
             let card_reader = callers.filter(|(_, org)| org.runs_agents).map(|(name, _)| name.clone()).min().or(named);
             Signer {
                 keys: keys.clone(),

@@ -8,7 +8,6 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::header::{ACCEPT, CACHE_CONTROL, CONTENT_ENCODING, LOCATION};
 use http::{HeaderMap, Request};
-use http_body_util::Full;
 use url::{Position, Url};
 
 use super::http::{Body, Channel};
@@ -171,7 +170,7 @@ async fn fetch(agent: &RemoteAgent, url: &Url) -> Result<Published, Fault> {
         {
             signer.sign(&Voucher { org: signer.card_reader.clone(), ..Voucher::default() }, Asked::CARD, headers);
         }
-        let request = request.body(Full::new(Bytes::new())).map_err(|cause| Fault::NotSent(cause.to_string()))?;
+        let request = request.body(Bytes::new()).map_err(|cause| Fault::NotSent(cause.to_string()))?;
         let (head, body) = client.send(request, &AtomicBool::default()).await?.into_parts();
         if head.status.is_success() {
             let json = hide_run_tokens(
@@ -189,8 +188,12 @@ async fn fetch(agent: &RemoteAgent, url: &Url) -> Result<Published, Fault> {
                 .await
                 .ok()
                 .and_then(|json| decode_answer::<()>(&json).ok()?.err()?.as_refusal());
+            let advice = match agent.location.is_signed {
+                true => "its gateway needs a jwks_url for this organization, federates_with and inbound",
+                false => "set a credential that it accepts, such as token or auth",
+            };
             return Err(said.map_or(Fault::Status(head.status), |refusal| {
-                Fault::NotSent(format!("its card is refused: {:?}", refusal.to_string()))
+                Fault::NotSent(format!("its card is refused: {:?}; {advice}", refusal.to_string()))
             }));
         }
         // The token goes with the request, so a redirect is followed only within the origin.

@@ -10,7 +10,6 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderMap, Request, StatusCode};
-use http_body_util::Full;
 use moka::sync::Cache;
 use url::{Origin, Position, Url};
 
@@ -48,7 +47,7 @@ impl Egress {
     pub async fn post(&self, url: &Url, headers: HeaderMap, body: Bytes) -> Result<StatusCode, Fault> {
         let dialer = || Dialer { url: url.clone(), route: self.route.clone(), trust: Trust::default() };
         let client = self.clients.get_with(url.origin(), || Client::new(dialer()));
-        let request = Request::post(&url[Position::BeforePath..Position::AfterQuery]).body(Full::new(body));
+        let request = Request::post(&url[Position::BeforePath..Position::AfterQuery]).body(body);
         let mut request = request.map_err(|cause| Fault::NotSent(cause.to_string()))?;
         *request.headers_mut() = headers;
         let (head, body) = client.send(request, &AtomicBool::default()).await?.into_parts();

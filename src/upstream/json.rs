@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Method, Request, StatusCode, Uri};
-use http_body_util::Full;
 use serde::de::DeserializeOwned;
 
 use super::Fault;
@@ -84,7 +83,7 @@ async fn send(
     // Every server takes this type, where some refuse `application/a2a+json`.
     headers.extend((!body.is_empty()).then(|| (CONTENT_TYPE, HeaderValue::from_static(JSON))));
     headers.insert(ACCEPT, HeaderValue::from_static(if operation.streams() { sse::MEDIA_TYPE } else { JSON }));
-    let mut request = Request::new(Full::new(body.into()));
+    let mut request = Request::new(body.into());
     (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (verb, path, headers);
 
     let (head, body) = client.send(request, &sent.sent).await?.into_parts();

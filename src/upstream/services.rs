@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method, Request, Response};
-use http_body_util::Full;
 use ipnet::IpNet;
 use moka::sync::Cache;
 use url::{Origin, Position, Url};
@@ -64,8 +63,7 @@ impl Services {
         let url = Url::parse(url).map_err(|cause| cause.to_string())?;
         let dialer = || Dialer { url: url.clone(), route: self.route_to(&url), trust: self.trust.clone() };
         let client = self.clients.get_with(url.origin(), || Client::new(dialer()));
-        let request =
-            Request::builder().method(verb).uri(&url[Position::BeforePath..Position::AfterQuery]).body(Full::new(body));
+        let request = Request::builder().method(verb).uri(&url[Position::BeforePath..Position::AfterQuery]).body(body);
         let mut request = request.map_err(|cause| cause.to_string())?;
         *request.headers_mut() = headers;
         let answer = async {

@@ -1,25 +1,34 @@
 //! Signatures on webhooks, in the form of Standard Webhooks.
 
+use std::sync::Arc;
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use moka::sync::Cache;
 use ring::hmac;
 use ring::signature::{Ed25519KeyPair, KeyPair};
 
 use crate::model::Principal;
 
 /// Each caller has a signing key of its own, so that none can have a message signed for another's receiver.
-pub struct WebhookKeys(hmac::Key);
+pub struct WebhookKeys {
+    root: hmac::Key,
+    /// To derive one costs as much as a signature.
+    derived: Cache<Principal, Arc<WebhookSigner>>,
+}
 
 pub struct WebhookSigner(Ed25519KeyPair);
 
 impl WebhookKeys {
     pub fn new(root: &[u8; 32]) -> Self {
-        Self(hmac::Key::new(hmac::HMAC_SHA256, root))
+        Self { root: hmac::Key::new(hmac::HMAC_SHA256, root), derived: Cache::new(10_000) }
     }
 
-    pub fn of(&self, caller: &Principal) -> Option<WebhookSigner> {
-        let seed = hmac::sign(&self.0, caller.as_str().as_bytes());
-        Ed25519KeyPair::from_seed_unchecked(seed.as_ref()).ok().map(WebhookSigner)
+    pub fn of(&self, caller: &Principal) -> Option<Arc<WebhookSigner>> {
+        self.derived.optionally_get_with_by_ref(caller, || {
+            let seed = hmac::sign(&self.root, caller.as_str().as_bytes());
+            Some(Arc::new(WebhookSigner(Ed25519KeyPair::from_seed_unchecked(seed.as_ref()).ok()?)))
+        })
     }
 }
 

@@ -33,3 +33,18 @@ async fn a_full_disk_refuses_new_work_acknowledges_nothing_and_loses_nothing() {
     assert_eq!(answer_text(&app.reread(&finished).await), "while full");
     assert_eq!((agent.messages().len(), legate.charged_calls().await), (4, 4));
 }
+
+#[tokio::test]
+async fn a_large_task_that_cannot_be_written_is_not_acknowledged_and_is_kept_once_it_can() {
+    let agent = Agent::start().await;
+    let (mut legate, app) = front(&agent.url, "").await;
+    let large = message(&"x".repeat(3 << 20));
+    legate.limit_files(5 << 20);
+    assert_eq!(reason(&app.rpc("SendMessage", json!({"message": large})).await), "OVERLOADED");
+    legate.limit_files(INFINITY);
+    let retry = async || app.rpc("SendMessage", json!({"message": large})).await["result"].get("task").cloned();
+    let task = eventually("it is kept", retry).await;
+    legate.crash_and_restart().await;
+    assert_eq!(answer_text(&app.reread(&task).await).len(), 3 << 20);
+    assert_eq!((agent.messages().len(), legate.charged_calls().await), (1, 1));
+}

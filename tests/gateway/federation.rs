@@ -242,3 +242,29 @@ async fn a_refund_or_a_call_that_only_one_side_has_is_a_difference() {
     let amounts = found["differences"].as_array().unwrap().iter().map(|call| json!([call["theirs"], call["ours"]]));
     assert_eq!((code, amounts.collect()), (1, json!([["0.2", "0.25"], ["0.25", null]])));
 }
+
+#[tokio::test]
+async fn a_call_back_is_followed_to_its_end_after_the_run_that_made_it_has_closed() {
+    let (acme, globex) = Partner::pair("", "streaming = false").await;
+    let (outward, _) = open_task(&acme.app("globex/a").await, &globex.agent).await;
+    let back = globex.within(&globex.message(0).await, "acme/a").begin("hold;late").await;
+    assert_eq!(acme.message(0).await.standing()[1], "acme/app");
+    globex.agent.release();
+    acme.app("globex/a").await.wait_for(&outward, "COMPLETED").await;
+    pause(500).await;
+    acme.agent.release();
+    let ended = eventually("it ends", async || {
+        let listed = globex.legate.json("tasks --agent acme/a").await[0].take();
+        ["completed", "failed"].into_iter().find(|state| listed["id"] == back["id"] && listed["state"] == *state)
+    });
+    assert_eq!(ended.await, "completed");
+}
+
+#[tokio::test]
+async fn commands_name_a_mistyped_organization_and_call_a_peer_from_their_own() {
+    let (acme, globex) = Partner::pair("", "").await;
+    fs::copy(globex.legate.path("partner.pem"), acme.legate.path("own.pem")).unwrap();
+    assert_has!(globex.legate.fails("statement acmee --payee globex").await, "no organization acmee");
+    assert_eq!(acme.legate.ok("call globex/a hello --ca own.pem").await, "hello\n");
+    assert_eq!(globex.message(0).await.standing()[0], "acme/operator");
+}

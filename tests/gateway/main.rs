@@ -21,6 +21,7 @@ mod endpoint;
 mod exports;
 mod federation;
 mod following;
+mod framing;
 mod headers;
 mod identity;
 mod isolation;

@@ -120,3 +120,31 @@ async fn a_store_that_is_in_use_newer_or_not_ours_is_refused() {
     change("PRAGMA application_id = 1");
     assert_has!(legate.fails("serve").await, "is not a Legate store");
 }
+
+#[tokio::test]
+async fn a_large_task_is_kept_listed_copied_and_erased_like_any_other() {
+    let agent = Agent::start().await;
+    let (mut legate, app) = front(&agent.url, &(entry("b", &agent.url) + "task_retention = \"1s\"")).await;
+    let large = |word: &str| word.repeat(50_000);
+    let (kept, erased) = (app.task(&large("stays ")).await, app.task(&large("erased ")).await);
+    let expiring = app.at("acme/b").task(&large("expires ")).await;
+    legate.stop(Signal::SIGKILL).await;
+    fs::write(legate.path("data/large/12345"), "never committed").unwrap();
+    legate.serve().await;
+    let listed = app.result("ListTasks", json!({"includeArtifacts": true})).await;
+    assert_eq!(listed["tasks"], json!([erased, kept]));
+
+    assert!(legate.has_on_disk("erased erased"));
+    legate.ok(&format!("tasks erase {}", erased["id"].as_str().unwrap())).await;
+    until("the other expires", async || is_gone(&app.at("acme/b"), &expiring).await).await;
+    assert!(is_gone(&app, &erased).await && !legate.has_on_disk("erased erased"));
+    assert_eq!(fs::read_dir(legate.path("data/large")).unwrap().count(), 1);
+
+    legate.ok("backup copy.db").await;
+    legate.stop(Signal::SIGKILL).await;
+    fs::remove_dir_all(legate.path("data")).unwrap();
+    fs::create_dir(legate.path("data")).unwrap();
+    fs::copy(legate.path("copy.db"), legate.path("data/legate.db")).unwrap();
+    legate.serve().await;
+    assert_eq!(app.reread(&kept).await, kept);
+}

@@ -115,6 +115,10 @@ impl Broker {
                 ..LedgerQuery::default()
             })
             .await?;
+        let unknown = [&payer, &payee].into_iter().find(|org| !directory.config.orgs.contains_key(*org));
+        if let Some(org) = unknown.filter(|_| calls.is_empty()) {
+            return Err(format!("the configuration has no organization {org}, and the ledger has no such calls"));
+        }
         let (currency, total) = (directory.config.billing.currency.clone(), calls.iter().map(Line::net).sum());
         let statement = Statement { payee, payer, period, issued: Timestamp::now(), currency, total, calls };
         Ok(SignedStatement {

@@ -86,7 +86,9 @@ impl<'c> Batch<'_, 'c> {
             self.delete_task(record.id)?;
         }
         self.json.clear();
-        record.task.encode(Version::V1_0, &mut self.json);
+        if !super::bodies::is_filed(record) {
+            record.task.encode(Version::V1_0, &mut self.json);
+        }
         self.put_task.execute(params![
             record.id.serial(),
             record.id.nonce(),

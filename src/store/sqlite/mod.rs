@@ -1,5 +1,6 @@
 //! The embedded store: SQLite in WAL mode, with one writer and a few readers.
 
+mod bodies;
 mod changes;
 mod columns;
 mod deliveries;
@@ -20,12 +21,14 @@ use parking_lot::Mutex;
 use rusqlite::Connection;
 use tokio::sync::Semaphore;
 
+use self::bodies::Bodies;
 use self::digests::Digests;
 use self::writer::Writer;
 use super::*;
 
 const FILE_NAME: &str = "legate.db";
 const READERS: usize = 4;
+const FILE_WRITERS: usize = 16;
 
 pub struct SqliteStore {
     path: PathBuf,
@@ -33,6 +36,8 @@ pub struct SqliteStore {
     reader_turns: Arc<Semaphore>,
     writer: Writer,
     digests: Arc<Digests>,
+    bodies: Arc<Bodies>,
+    file_turns: Semaphore,
 }
 
 impl SqliteStore {
@@ -43,6 +48,7 @@ impl SqliteStore {
             let lock = open::lock(&folder)?;
             let connection = open::writer(&path)?;
             let digests = Arc::new(Digests::load(&connection, Timestamp::now())?);
+            let bodies = Arc::new(Bodies::open(&folder, &connection)?);
             let writer = Writer::start(connection, digests.clone(), lock);
             Ok(Self {
                 path,
@@ -50,9 +56,17 @@ impl SqliteStore {
                 reader_turns: Semaphore::new(READERS).into(),
                 writer,
                 digests,
+                bodies,
+                file_turns: Semaphore::new(FILE_WRITERS),
             })
         })
         .await
+    }
+
+    async fn prepare_files(&self, changes: Vec<Change>) -> Result<Vec<Change>> {
+        let (_turn, bodies) = (self.file_turns.acquire().await, self.bodies.clone());
+        let prepared = blocking(move || bodies.prepare(&changes).map(|()| changes)).await;
+        prepared.inspect_err(|cause| self.writer.note_failure(cause))
     }
 
     /// Runs `query` on one consistent view of the store.
@@ -77,7 +91,10 @@ impl SqliteStore {
 
 #[async_trait]
 impl Store for SqliteStore {
-    async fn commit(&self, changes: Vec<Change>) -> Result<()> {
+    async fn commit(&self, mut changes: Vec<Change>) -> Result<()> {
+        if changes.iter().any(bodies::concerns_a_file) {
+            changes = Box::pin(self.prepare_files(changes)).await?;
+        }
         self.writer.commit(changes).await
     }
 
@@ -90,11 +107,13 @@ impl Store for SqliteStore {
     }
 
     async fn task(&self, id: Id) -> Result<Option<TaskRecord>> {
-        self.read(move |db| Ok(tasks::by_serial(db, id.serial())?.filter(|record| record.id == id))).await
+        let bodies = self.bodies.clone();
+        self.read(move |db| Ok(tasks::by_serial(db, &bodies, id.serial())?.filter(|record| record.id == id))).await
     }
 
     async fn tasks(&self, query: TaskQuery) -> Result<TaskList> {
-        self.read(move |db| tasks::list(db, &query)).await
+        let bodies = self.bodies.clone();
+        self.read(move |db| tasks::list(db, &bodies, &query)).await
     }
 
     async fn conversation(&self, owner: &Owner, agent: &Principal, context: &str) -> Result<Option<Conversation>> {
@@ -166,12 +185,13 @@ impl Store for SqliteStore {
     }
 
     async fn backup(&self, path: &Path) -> Result<()> {
-        let (source, path) = (self.path.clone(), path.to_owned());
+        let (source, path, bodies) = (self.path.clone(), path.to_owned(), self.bodies.clone());
         blocking(move || {
             let folder = path.parent().ok_or_else(|| StoreError("the backup needs a file name".into()))?;
             // The copy gets its name only when it is whole.
             let partial = tempfile::NamedTempFile::new_in(folder)?;
             open::reader(&source)?.execute("VACUUM INTO ?", [partial.path().to_string_lossy()])?;
+            bodies.put_into(&Connection::open(partial.path())?)?;
             partial.as_file().sync_all()?;
             partial.persist_noclobber(&path).map_err(|failure| failure.error)?;
             Ok(File::open(folder)?.sync_all()?)

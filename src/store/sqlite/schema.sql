@@ -20,6 +20,8 @@ CREATE TABLE tasks (
 CREATE INDEX tasks_by_update ON tasks (agent, owner, updated, id, state, phase);
 CREATE INDEX tasks_by_context ON tasks (context) WHERE context IS NOT NULL;
 CREATE INDEX tasks_open ON tasks (id, state) WHERE body IS NULL;
+-- An empty body stands for a file in `large/`.
+CREATE INDEX tasks_filed ON tasks (id) WHERE body = x'';
 
 -- An open task: a snapshot, then the updates since, so that a long stream is never rewritten.
 CREATE TABLE task_events (

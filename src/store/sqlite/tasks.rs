@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use rusqlite::{Connection, OptionalExtension, Row, params};
 
+use super::bodies::Bodies;
 use super::columns::{Conditions, all, id_at, row_limit};
 use crate::model::{Id, Owner, Principal, Timestamp};
 use crate::protocol::{Event, Task, TaskState, Text};
@@ -12,7 +13,7 @@ use crate::store::{Conversation, Cursor, Cutoffs, Result, StoreError, TaskList, 
 /// A page ends early once its tasks take this much.
 const PAGE_BYTES: usize = 16 << 20;
 
-pub(super) fn by_serial(db: &Connection, serial: i64) -> Result<Option<TaskRecord>> {
+pub(super) fn by_serial(db: &Connection, bodies: &Bodies, serial: i64) -> Result<Option<TaskRecord>> {
     let mut statement = db.prepare_cached(
         "SELECT id, nonce, owner, agent, phase, context IS NOT NULL, agent_task, agent_context, push_configs, body
          FROM tasks WHERE id = ?",
@@ -20,7 +21,10 @@ pub(super) fn by_serial(db: &Connection, serial: i64) -> Result<Option<TaskRecor
     let mut rows = statement.query([serial])?;
     let Some(row) = rows.next()? else { return Ok(None) };
     let mut task = None;
-    if let Some(body) = blob(row, 9)? {
+    if let Some([]) = blob(row, 9)? {
+        let Some(body) = bodies.read(serial)? else { return Ok(None) };
+        replay(&mut task, &body)?;
+    } else if let Some(body) = blob(row, 9)? {
         replay(&mut task, body)?;
     } else {
         let mut statement = db.prepare_cached("SELECT events FROM task_events WHERE task = ? ORDER BY id")?;
@@ -57,7 +61,7 @@ fn replay(task: &mut Option<Task>, events: &[u8]) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn list(db: &Connection, query: &TaskQuery) -> Result<TaskList> {
+pub(super) fn list(db: &Connection, bodies: &Bodies, query: &TaskQuery) -> Result<TaskList> {
     let mut conditions = Conditions::new("phase = 1");
     conditions
         .and("agent = ?", query.agent.as_ref().map(Principal::to_string))
@@ -70,6 +74,9 @@ pub(super) fn list(db: &Connection, query: &TaskQuery) -> Result<TaskList> {
         if query.context.is_some() { "tasks INDEXED BY tasks_by_context" } else { "tasks INDEXED BY tasks_by_update" };
     let count = format!("SELECT count(*) FROM {tasks} WHERE {}", conditions.sql);
     let total: i64 = db.prepare_cached(&count)?.query_row(conditions.params(), |row| row.get(0))?;
+    if total == 0 {
+        return Ok(TaskList::default());
+    }
 
     let (updated, serial) = query.after.map_or((i64::MAX, 0), |cursor| (cursor.updated.millis(), cursor.serial));
     let [updated, serial, limit] =
@@ -87,7 +94,7 @@ pub(super) fn list(db: &Connection, query: &TaskQuery) -> Result<TaskList> {
             list.next = index.checked_sub(1).map(|last| cursors[last]);
             break;
         }
-        let Some(mut record) = by_serial(db, cursor.serial)? else { continue };
+        let Some(mut record) = by_serial(db, bodies, cursor.serial)? else { continue };
         let task = Arc::make_mut(&mut record.task);
         task.history.drain(..task.history.len().saturating_sub(query.history_length.unwrap_or(usize::MAX)));
         if !query.with_artifacts {

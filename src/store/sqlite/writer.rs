@@ -52,6 +52,10 @@ impl Writer {
         self.shared.is_writable.load(Ordering::Relaxed)
     }
 
+    pub fn note_failure(&self, cause: &StoreError) {
+        self.shared.note(Some(cause));
+    }
+
     /// Runs `work` between two batches.
     pub async fn alone<T: Send + 'static>(
         &self,
@@ -79,11 +83,7 @@ async fn write_batches(shared: Arc<Shared>, mut commits: mpsc::UnboundedReceiver
         let (changes, waiters): (Vec<_>, Vec<_>) = batch.drain(..).unzip();
         let writer = shared.clone();
         let result = blocking(move || writer.write(&changes)).await;
-        match (shared.is_writable.swap(result.is_ok(), Ordering::Relaxed), &result) {
-            (true, Err(cause)) => tracing::error!("the store cannot write, so new work is refused: {cause}"),
-            (false, Ok(())) => tracing::info!("the store writes again"),
-            _ => {}
-        }
+        shared.note(result.as_ref().err());
         for waiter in waiters {
             let _ = waiter.send(result.clone());
         }
@@ -91,6 +91,14 @@ async fn write_batches(shared: Arc<Shared>, mut commits: mpsc::UnboundedReceiver
 }
 
 impl Shared {
+    fn note(&self, failure: Option<&StoreError>) {
+        match (self.is_writable.swap(failure.is_none(), Ordering::Relaxed), failure) {
+            (true, Some(cause)) => tracing::error!("the store cannot write, so new work is refused: {cause}"),
+            (false, None) => tracing::info!("the store writes again"),
+            _ => {}
+        }
+    }
+
     fn with_connection<T>(&self, work: impl FnOnce(&mut Connection) -> Result<T>) -> Result<T> {
         self.connection.lock().as_mut().map_or_else(|| Err(closed()), |(connection, _)| work(connection))
     }

@@ -1,109 +1,148 @@
-//! One connection, driven by whichever task is using it.
+//! One connection, driven by whichever task is using it. While nothing arrives, it holds no buffer.
 
 use std::future::poll_fn;
-use std::io::{self, IoSlice};
+use std::io;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
-use bytes::Bytes;
+use bytes::buf::Chain;
+use bytes::{Buf, Bytes, BytesMut};
 use http::{Request, Response};
-use http_body_util::Full;
-use hyper::body::{Body as _, Incoming};
-use hyper::client::conn::http1;
-use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::AsyncWrite;
+use tokio::task::coop::unconstrained;
+use tokio_util::io::{poll_read_buf, poll_write_buf};
 
 use super::dial::Io;
+use super::framing::{Framing, Head, Piece, read_head, write_head};
 use super::{Client, Gathering, describe};
 use crate::config::Size;
 use crate::upstream::Fault;
 
 /// How long the end of an answer that is no longer wanted may take, for its connection to be used again.
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(500);
+const SMALLEST_READ: usize = 8 * 1024;
+const LARGEST_READ: usize = 512 * 1024;
 
 pub(super) struct Connection {
-    sender: http1::SendRequest<Full<Bytes>>,
-    driver: Option<http1::Connection<TokioIo<Watched>, Full<Bytes>>>,
-    flushed: Arc<AtomicBool>,
+    io: Box<dyn Io>,
+    /// The rest of the request, until all of it has been flushed.
+    unsent: Option<Chain<Bytes, Bytes>>,
+    has_failed_to_write: bool,
+    received: BytesMut,
 }
 
 impl Connection {
-    pub async fn over(io: Box<dyn Io>) -> Result<Box<Self>, Fault> {
-        let flushed = Arc::<AtomicBool>::default();
-        let io = TokioIo::new(Watched { io, has_written: false, flushed: flushed.clone() });
-        let (sender, driver) = http1::handshake(io).await.map_err(|cause| Fault::NotSent(describe(&cause)))?;
-        Ok(Box::new(Self { sender, driver: Some(driver), flushed }))
+    pub fn over(io: Box<dyn Io>) -> Box<Self> {
+        Box::new(Self { io, unsent: None, has_failed_to_write: false, received: BytesMut::new() })
     }
 
-    fn drive(&mut self, cx: &mut Context<'_>) {
-        // Its errors also reach the request or the body that they concern.
-        if self.driver.as_mut().is_some_and(|driver| Pin::new(driver).poll(cx).is_ready()) {
-            self.driver = None;
-        }
-    }
-
-    /// False if the other side has closed it while it lay idle.
+    /// False if the other side has closed it, or said anything, while it lay idle.
     pub fn is_usable(&mut self) -> bool {
-        let driven = pin!(tokio::task::coop::unconstrained(poll_fn(|cx| {
-            self.drive(cx);
-            Poll::Ready(())
-        })));
-        let _ = driven.poll(&mut Context::from_waker(Waker::noop()));
-        self.driver.is_some() && self.sender.is_ready()
+        let read = pin!(unconstrained(poll_fn(|cx| self.poll_receive(cx, 0))));
+        read.poll(&mut Context::from_waker(Waker::noop())).is_pending()
     }
 
-    pub async fn send(
+    pub fn send(
         mut self: Box<Self>,
-        request: Request<Full<Bytes>>,
+        request: Request<Bytes>,
         sent: &AtomicBool,
         home: Arc<Client>,
-    ) -> Result<Response<Body>, Fault> {
-        self.flushed.store(false, Ordering::Relaxed);
-        let mut response = pin!(self.sender.send_request(request));
-        let response = poll_fn(|cx| {
-            self.drive(cx);
-            sent.store(self.flushed.load(Ordering::Relaxed), Ordering::Relaxed);
-            response.as_mut().poll(cx)
-        });
-        match response.await {
-            Ok(response) => {
-                // A server may answer before it has read all. With success it has taken the request on.
-                sent.fetch_or(response.status().is_success(), Ordering::Relaxed);
-                Ok(response.map(|incoming| Body { incoming, connection: Some(self), home }))
-            }
-            Err(cause) if cause.is_parse() => Err(Fault::Nonsense("it is not HTTP".into())),
-            Err(cause) if sent.load(Ordering::Relaxed) => Err(Fault::Broken(describe(&cause))),
-            Err(cause) => Err(Fault::NotSent(describe(&cause))),
+    ) -> impl Future<Output = Result<Response<Body>, Fault>> {
+        let ((request, content), mut head) = (request.into_parts(), Vec::with_capacity(768));
+        write_head(&request, content.len(), &mut head);
+        self.unsent = Some(Bytes::from(head).chain(content));
+        async move {
+            let Head { response, framing, keeps_alive } = poll_fn(|cx| self.poll_head(cx, sent)).await?;
+            // A server may answer before it has read all. With success it has taken the request on.
+            sent.fetch_or(response.status().is_success(), Ordering::Relaxed);
+            Ok(response.map(|()| Body { connection: Some(self), framing, home: keeps_alive.then_some(home) }))
         }
+    }
+
+    fn poll_head(&mut self, cx: &mut Context<'_>, sent: &AtomicBool) -> Poll<Result<Head, Fault>> {
+        self.go_on_sending(cx);
+        sent.store(self.unsent.is_none(), Ordering::Relaxed);
+        loop {
+            let broken = match ready!(self.poll_receive(cx, 0)) {
+                Ok(0) => "it closed before it had answered".into(),
+                Ok(_) => match read_head(&mut self.received)? {
+                    Some(head) => return Poll::Ready(Ok(head)),
+                    None => continue,
+                },
+                Err(cause) => describe(&cause),
+            };
+            return Poll::Ready(Err(if self.unsent.is_none() {
+                Fault::Broken(broken)
+            } else {
+                Fault::NotSent(broken)
+            }));
+        }
+    }
+
+    /// A failure is left for the read to find, since a refusal may have come before the close.
+    fn go_on_sending(&mut self, cx: &mut Context<'_>) {
+        let Some(unsent) = self.unsent.as_mut().filter(|_| !self.has_failed_to_write) else { return };
+        let mut write = || {
+            while unsent.has_remaining() {
+                if ready!(poll_write_buf(Pin::new(&mut self.io), cx, unsent))? == 0 {
+                    return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
+                }
+            }
+            Pin::new(&mut self.io).poll_flush(cx)
+        };
+        match write() {
+            Poll::Ready(Ok(())) => self.unsent = None,
+            Poll::Ready(Err(_)) => self.has_failed_to_write = true,
+            Poll::Pending => {}
+        }
+    }
+
+    fn poll_receive(&mut self, cx: &mut Context<'_>, expected: u64) -> Poll<io::Result<usize>> {
+        self.received.reserve(usize::try_from(expected).unwrap_or(usize::MAX).clamp(SMALLEST_READ, LARGEST_READ));
+        let read = poll_read_buf(Pin::new(&mut self.io), cx, &mut self.received);
+        if self.received.is_empty() {
+            self.received = BytesMut::new();
+        }
+        read
     }
 }
 
-/// An answer's body. Its connection goes back to the pool when it has been read to the end.
+/// An answer's body.
 pub struct Body {
-    incoming: Incoming,
+    /// `None` once the body has ended.
     connection: Option<Box<Connection>>,
-    home: Arc<Client>,
+    framing: Framing,
+    /// Where the connection goes back to, if it may be used again.
+    home: Option<Arc<Client>>,
 }
 
 impl Body {
     pub fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Fault>> {
-        loop {
-            let mut frame = Pin::new(&mut self.incoming).poll_frame(cx);
-            if let (Poll::Pending, Some(connection)) = (&frame, &mut self.connection) {
-                connection.drive(cx);
-                frame = Pin::new(&mut self.incoming).poll_frame(cx);
+        while let Some(connection) = &mut self.connection {
+            connection.go_on_sending(cx);
+            match self.framing.next(&mut connection.received)? {
+                Piece::Content(chunk) => return Poll::Ready(Ok(Some(chunk))),
+                Piece::End => self.hand_back(),
+                Piece::Unfinished => match ready!(connection.poll_receive(cx, self.framing.remaining())) {
+                    Ok(0) if self.framing == Framing::UntilClose => self.connection = None,
+                    Ok(0) => return Poll::Ready(Err(Fault::Broken("it closed in the middle of its answer".into()))),
+                    Ok(_) => {}
+                    Err(cause) => return Poll::Ready(Err(Fault::Broken(describe(&cause)))),
+                },
             }
-            match ready!(frame).transpose().map_err(|cause| Fault::Broken(describe(&cause)))? {
-                Some(frame) if frame.is_trailers() => {}
-                Some(frame) => return Poll::Ready(Ok(frame.into_data().ok())),
-                None => {
-                    self.connection.take().into_iter().for_each(|connection| self.home.keep(connection));
-                    return Poll::Ready(Ok(None));
-                }
-            }
+        }
+        Poll::Ready(Ok(None))
+    }
+
+    fn hand_back(&mut self) {
+        if let Some((mut connection, home)) = self.connection.take().zip(self.home.take())
+            && connection.unsent.is_none()
+            && std::mem::take(&mut connection.received).is_empty()
+        {
+            home.keep(connection);
         }
     }
 
@@ -118,7 +157,7 @@ impl Body {
         limit: Size,
         mut may_hold: impl FnMut(usize) -> Result<(), Fault>,
     ) -> Result<Bytes, Fault> {
-        let mut content = Gathering::new(&self.incoming);
+        let mut content = Gathering::new(self.framing.remaining());
         while content.length() <= limit.0 {
             match poll_fn(|cx| self.poll_chunk(cx)).await? {
                 Some(chunk) => content.push(chunk),
@@ -131,57 +170,11 @@ impl Body {
 
     /// Stops reading. An agent ends its stream just after the last event, so that much is waited for.
     pub fn finish(mut self) {
-        if self.connection.is_none()
-            || self.poll_chunk(&mut Context::from_waker(Waker::noop())).is_ready() && self.connection.is_none()
+        let _ = self.poll_chunk(&mut Context::from_waker(Waker::noop()));
+        if self.home.is_some()
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
-            return;
-        }
-        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
             runtime.spawn(tokio::time::timeout(DRAIN_TIMEOUT, self.collect("", Size(4096))));
         }
-    }
-}
-
-/// Notes when all that was written has left. hyper flushes only once its own buffer is empty.
-struct Watched {
-    io: Box<dyn Io>,
-    has_written: bool,
-    flushed: Arc<AtomicBool>,
-}
-
-impl AsyncRead for Watched {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.io).poll_read(cx, buffer)
-    }
-}
-
-impl AsyncWrite for Watched {
-    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        slices: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        self.has_written = true;
-        Pin::new(&mut self.io).poll_write_vectored(cx, slices)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        self.io.is_write_vectored()
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        ready!(Pin::new(&mut self.io).poll_flush(cx))?;
-        if std::mem::take(&mut self.has_written) {
-            self.flushed.store(true, Ordering::Relaxed);
-        }
-        Poll::Ready(Ok(()))
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.io).poll_shutdown(cx)
     }
 }

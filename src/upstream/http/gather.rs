@@ -13,8 +13,8 @@ pub struct Gathering {
 }
 
 impl Gathering {
-    pub fn new(body: &impl hyper::body::Body) -> Self {
-        let stated_length = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
+    pub fn new(stated_length: u64) -> Self {
+        let stated_length = usize::try_from(stated_length).unwrap_or(usize::MAX);
         Self { first: Bytes::new(), joined: Vec::new(), stated_length }
     }
 

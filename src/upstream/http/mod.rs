@@ -1,12 +1,13 @@
 //! HTTP clients, each for one origin.
 //!
-//! The one for HTTP/1.1 differs from a general client in two ways. The task that waits for an answer also drives the
-//! connection, which saves two task switches for each chunk. And it reports whether a request was fully sent, and
-//! never sends one twice.
+//! The one for HTTP/1.1 differs from a general client in three ways. It reports whether a request was fully sent,
+//! and never sends one twice. The task that waits for an answer also drives the connection, which saves two task
+//! switches for each chunk. And a silent stream holds no buffer, where hyper's would hold two of 8 KiB.
 
 mod channel;
 mod connection;
 mod dial;
+mod framing;
 mod gather;
 mod pool;
 mod proxy;

@@ -7,7 +7,6 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::header::{HOST, USER_AGENT};
 use http::{HeaderValue, Request, Response};
-use http_body_util::Full;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use url::Position;
@@ -42,7 +41,7 @@ impl Client {
     /// Sets `sent` once the whole request has left. Redirects are answers like any other.
     pub async fn send(
         self: &Arc<Self>,
-        mut request: Request<Full<Bytes>>,
+        mut request: Request<Bytes>,
         sent: &AtomicBool,
     ) -> Result<Response<Body>, Fault> {
         request.headers_mut().insert(HOST, self.host.clone());
@@ -55,7 +54,7 @@ impl Client {
     }
 
     async fn connect(&self) -> Result<Box<Connection>, Fault> {
-        Connection::over(self.dialer.dial().await.map_err(Fault::NotSent)?).await
+        self.dialer.dial().await.map(Connection::over).map_err(Fault::NotSent)
     }
 
     fn take(&self) -> Option<Box<Connection>> {

@@ -191,8 +191,9 @@ impl Legate {
 
     /// Whether any file of the store holds `text`.
     pub fn has_on_disk(&self, text: &str) -> bool {
-        let mut files = fs::read_dir(self.path("data")).unwrap();
-        files.any(|file| memchr::memmem::find(&fs::read(file.unwrap().path()).unwrap(), text.as_bytes()).is_some())
+        let paths = ["data", "data/large"].into_iter().flat_map(|folder| fs::read_dir(self.path(folder)).unwrap());
+        let mut files = paths.map(|file| file.unwrap().path()).filter(|path| path.is_file());
+        files.any(|file| memchr::memmem::find(&fs::read(file).unwrap(), text.as_bytes()).is_some())
     }
 }
 

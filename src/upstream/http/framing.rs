@@ -1,0 +1,167 @@
+//! HTTP/1.1 as bytes (RFC 9112): a request's head, and where an answer's head and body end. No I/O.
+
+use bytes::{Buf, Bytes, BytesMut};
+use http::header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING};
+use http::request::Parts;
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode};
+use httparse::Status;
+
+use crate::upstream::Fault;
+
+/// For a head, and for any line between a body's chunks.
+const LONGEST_HEAD: usize = 64 * 1024;
+const MOST_HEADERS: usize = 128;
+
+/// What comes next in an answer's body.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Framing {
+    Length(u64),
+    ChunkSize,
+    Chunk(u64),
+    ChunkEnd,
+    Trailers,
+    UntilClose,
+}
+
+pub(super) enum Piece {
+    Content(Bytes),
+    Unfinished,
+    End,
+}
+
+pub(super) struct Head {
+    pub response: Response<()>,
+    pub framing: Framing,
+    pub keeps_alive: bool,
+}
+
+pub(super) fn write_head(request: &Parts, length: usize, out: &mut Vec<u8>) {
+    let target = request.uri.path_and_query().map_or("/", |target| target.as_str());
+    for word in [request.method.as_str(), " ", target, " HTTP/1.1\r\n"] {
+        out.extend_from_slice(word.as_bytes());
+    }
+    for (name, value) in &request.headers {
+        for word in [name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"] {
+            out.extend_from_slice(word);
+        }
+    }
+    if length > 0 || request.method == Method::POST {
+        for word in ["content-length: ", itoa::Buffer::new().format(length), "\r\n"] {
+            out.extend_from_slice(word.as_bytes());
+        }
+    }
+    out.extend_from_slice(b"\r\n");
+}
+
+/// Takes the head from `received` once it is whole, with any interim answers before it.
+pub(super) fn read_head(received: &mut BytesMut) -> Result<Option<Head>, Fault> {
+    while !received.is_empty() {
+        let mut headers = [const { std::mem::MaybeUninit::uninit() }; MOST_HEADERS];
+        let mut parsed = httparse::Response::new(&mut []);
+        let read =
+            httparse::ParserConfig::default().parse_response_with_uninit_headers(&mut parsed, received, &mut headers);
+        let Status::Complete(length) = read.map_err(|_| not_http())? else { break };
+        let is_interim = parsed.code.is_some_and(|code| code < 200 && code != 101);
+        let head = if is_interim { None } else { Some(Head::of(&parsed).ok_or_else(not_http)?) };
+        received.advance(length);
+        if head.is_some() {
+            return Ok(head);
+        }
+    }
+    if received.len() > LONGEST_HEAD { Err(not_http()) } else { Ok(None) }
+}
+
+impl Head {
+    fn of(parsed: &httparse::Response<'_, '_>) -> Option<Self> {
+        let (status, mut headers) =
+            (StatusCode::from_u16(parsed.code?).ok()?, HeaderMap::with_capacity(parsed.headers.len()));
+        for header in &*parsed.headers {
+            headers.append(
+                HeaderName::from_bytes(header.name.as_bytes()).ok()?,
+                HeaderValue::from_bytes(header.value).ok()?,
+            );
+        }
+        let (coding, mut lengths) = (listed(&headers, TRANSFER_ENCODING).last(), listed(&headers, CONTENT_LENGTH));
+        let length = lengths.next();
+        let framing = match (coding, length) {
+            _ if matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED) => Framing::Length(0),
+            _ if status.is_informational() => return None,
+            (Some(coding), _) if coding.eq_ignore_ascii_case(b"chunked") => Framing::ChunkSize,
+            (Some(_), _) | (None, None) => Framing::UntilClose,
+            (None, Some(length)) if length.iter().all(u8::is_ascii_digit) && lengths.all(|other| other == length) => {
+                Framing::Length(str::from_utf8(length).ok()?.parse().ok()?)
+            }
+            (None, Some(_)) => return None,
+        };
+        // With both headers, something between may have taken the answer to end elsewhere.
+        let keeps_alive = parsed.version == Some(1)
+            && (coding.is_none() || length.is_none())
+            && !listed(&headers, CONNECTION).any(|option| option.eq_ignore_ascii_case(b"close"));
+        drop(lengths);
+        let mut response = Response::new(());
+        (*response.status_mut(), *response.headers_mut()) = (status, headers);
+        Some(Self { response, framing, keeps_alive })
+    }
+}
+
+impl Framing {
+    /// The body has at least this many more bytes.
+    pub fn remaining(self) -> u64 {
+        if let Self::Length(left) | Self::Chunk(left) = self { left } else { 0 }
+    }
+
+    pub fn next(&mut self, received: &mut BytesMut) -> Result<Piece, Fault> {
+        loop {
+            match self {
+                Self::Length(0) => return Ok(Piece::End),
+                Self::Chunk(0) => *self = Self::ChunkEnd,
+                _ if received.is_empty() => return Ok(Piece::Unfinished),
+                Self::UntilClose => return Ok(Piece::Content(received.split().freeze())),
+                Self::Length(left) | Self::Chunk(left) => {
+                    let length = received.len().min(usize::try_from(*left).unwrap_or(usize::MAX));
+                    *left -= length as u64;
+                    return Ok(Piece::Content(received.split_to(length).freeze()));
+                }
+                Self::ChunkSize | Self::ChunkEnd | Self::Trailers => {
+                    let Some(end) = memchr::memchr(b'\n', received) else {
+                        return if received.len() > LONGEST_HEAD { Err(bad_chunk()) } else { Ok(Piece::Unfinished) };
+                    };
+                    *self = self.after_line(&received[..=end]).ok_or_else(bad_chunk)?;
+                    received.advance(end + 1);
+                }
+            }
+        }
+    }
+
+    fn after_line(self, line: &[u8]) -> Option<Self> {
+        match (self, line) {
+            (Self::ChunkEnd, b"\r\n") => Some(Self::ChunkSize),
+            (Self::Trailers, b"\r\n") => Some(Self::Length(0)),
+            (Self::Trailers, _) => Some(self),
+            (Self::ChunkSize, [first, ..]) if first.is_ascii_hexdigit() => {
+                match httparse::parse_chunk_size(line).ok()? {
+                    Status::Complete((_, 0)) => Some(Self::Trailers),
+                    Status::Complete((_, size)) => Some(Self::Chunk(size)),
+                    Status::Partial => None,
+                }
+            }
+            _ => None,
+        }
+    }
+}
+
+fn listed(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
+    headers
+        .get_all(name)
+        .into_iter()
+        .flat_map(|value| value.as_bytes().split(|byte| *byte == b','))
+        .map(<[u8]>::trim_ascii)
+}
+
+fn not_http() -> Fault {
+    Fault::Nonsense("it is not HTTP".into())
+}
+
+fn bad_chunk() -> Fault {
+    Fault::Broken("its chunks are malformed".into())
+}
