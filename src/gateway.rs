@@ -11,7 +11,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::admin::Admin;
 use crate::broker::Broker;
-use crate::config::{Config, Kind, Location, Server, Span, TokenSource};
+use crate::config::{Billing, Config, Kind, Location, Server, Span, TokenSource};
 use crate::edge::{Edge, Listener, Tls, server_config};
 use crate::model::{NameError, Principal};
 use crate::store::{Change, SqliteStore, Store};
@@ -214,16 +214,23 @@ pub(crate) fn dialable(mut address: SocketAddr) -> SocketAddr {
 
 fn warn_about(config: &Config, secrets: &Secrets) {
     config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    let warn_if_unset = |source: &TokenSource, effect: &dyn Fn() -> String| {
+        if let TokenSource::Secret(name) = source
+            && secrets.get(name).is_none()
+        {
+            tracing::warn!("{} until you run `legate secret set {name}`", effect());
+        }
+    };
     for agent in config.agents.values() {
         let Location::Remote(remote) = &agent.location else { continue };
         let kind = if agent.kind == Kind::Peer { "peer" } else { "agent" };
-        let names = remote
+        remote
             .sources()
-            .filter_map(|source| if let TokenSource::Secret(name) = source { Some(name) } else { None });
-        for name in names.filter(|name| secrets.get(name).is_none()) {
-            tracing::warn!("{kind} {} cannot be called until you run `legate secret set {name}`", agent.name);
-        }
+            .for_each(|source| warn_if_unset(source, &|| format!("{kind} {} cannot be called", agent.name)));
     }
+    let Billing { stripe, cloudevents, .. } = &config.billing;
+    let exports = stripe.iter().map(|stripe| &stripe.token).chain(cloudevents.iter().flat_map(|events| &events.token));
+    exports.for_each(|source| warn_if_unset(source, &|| "charges are not exported".into()));
 }
 
 impl From<VaultError> for GatewayError {

@@ -102,7 +102,9 @@ impl Broker {
         let parent = marks.iter().rev().find_map(at_signer).filter(|_| is_named || claims.sub.is_some());
         let ancestors = marks.into_iter().flat_map(|mark| mark.ancestors).collect();
         let (name, proof) = match claims.sub.clone().filter(|_| !is_named) {
-            Some(name) => (name, Proof::Gateway),
+            Some(name) => {
+                (name, Proof::Gateway(directory.config.orgs.get(&claims.iss).and_then(|org| org.jwks_url.clone())))
+            }
             None => (caller.name().clone(), caller.proof),
         };
         let requester = parent.as_ref().map_or(&name, |run| &run.owner.requester).clone();

@@ -1,8 +1,10 @@
 //! From what a request shows to who is calling.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use rustls::pki_types::CertificateDer;
+use url::Url;
 
 use super::federation::Signed;
 use super::{Broker, Caller};
@@ -26,10 +28,10 @@ pub(super) enum Proof {
     /// An open run, or nothing at all.
     Own,
     Key(Arc<Key>),
-    /// With the settings under which its JWT was accepted.
+    /// These three have the setting under which it was accepted.
     Issuer(Arc<Oidc>),
-    Certificate,
-    Gateway,
+    Certificate(Option<Arc<Path>>),
+    Gateway(Option<Arc<Url>>),
     /// A key that no longer exists.
     Revoked,
 }
@@ -58,7 +60,10 @@ impl Broker {
                 direct(name, Proof::Issuer(oidc.ok_or_else(unknown)?))
             }
             (None, Some(chain)) => {
-                direct(self.directory.load().trustees.holder_of_certificate(chain)?, Proof::Certificate)
+                let directory = self.directory.load();
+                let name = directory.trustees.holder_of_certificate(chain)?;
+                let authority = directory.config.orgs.get(name.org()).and_then(|org| org.client_ca.clone());
+                direct(name, Proof::Certificate(authority))
             }
             (None, None) => direct(Principal::anonymous(), Proof::Own),
         };
@@ -107,8 +112,8 @@ impl Caller {
             Proof::Revoked => false,
             Proof::Key(key) => !key.is_revoked(),
             Proof::Issuer(oidc) => org().is_some_and(|org| org.oidc.as_ref() == Some(oidc)),
-            Proof::Certificate => org().is_some_and(|org| org.client_ca.is_some()),
-            Proof::Gateway => org().is_some_and(|org| org.jwks_url.is_some()),
+            Proof::Certificate(authority) => org().is_some_and(|org| org.client_ca == *authority),
+            Proof::Gateway(keys) => org().is_some_and(|org| org.jwks_url == *keys),
         };
         if holds { Ok(()) } else { Err(Reason::Unauthenticated.because("the credential has been revoked")) }
     }

@@ -62,9 +62,8 @@ pub(super) fn check(options: &Options) -> Result<()> {
         }
     }
     for (name, org) in &config.orgs {
-        for (setting, file) in [("ca", &org.ca), ("client_ca", &org.client_ca)] {
-            file.as_deref()
-                .map(Trust::only)
+        for (setting, file) in [("ca", org.ca.as_deref()), ("client_ca", org.client_ca.as_deref())] {
+            file.map(Trust::only)
                 .transpose()
                 .map_err(|cause| Problem::at_setting(options.file(), &["orgs", name, setting], cause))?;
         }

@@ -53,9 +53,9 @@ pub struct Org {
     pub federates_with: Vec<CompactString>,
     /// Whether it has a sibling on this gateway, and so a say in who crosses its boundary.
     pub runs_agents: bool,
-    pub jwks_url: Option<Url>,
+    pub jwks_url: Option<Arc<Url>>,
     pub oidc: Option<Arc<Oidc>>,
-    pub client_ca: Option<PathBuf>,
+    pub client_ca: Option<Arc<Path>>,
     pub ca: Option<PathBuf>,
     pub plan: Plan,
     pub prepaid: bool,
@@ -80,9 +80,15 @@ impl OrgTable {
         Ok(Org {
             federates_with: self.federates_with.iter().map(partner).collect::<Result<_, _>>()?,
             runs_agents: false,
-            jwks_url: self.jwks_url.as_deref().map(secure_url).transpose().map_err(|cause| ("jwks_url", cause))?,
+            jwks_url: self
+                .jwks_url
+                .as_deref()
+                .map(secure_url)
+                .transpose()
+                .map_err(|cause| ("jwks_url", cause))?
+                .map(Arc::new),
             oidc: self.oidc.clone().map(Arc::new),
-            client_ca: self.client_ca.as_ref().map(|path| folder.join(path)),
+            client_ca: self.client_ca.as_ref().map(|path| folder.join(path).into()),
             ca: self.ca.as_ref().map(|path| folder.join(path)),
             plan: plan.transpose()?.unwrap_or_default(),
             prepaid: self.prepaid,

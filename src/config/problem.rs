@@ -33,6 +33,7 @@ impl fmt::Display for Problem {
 /// The file's text, for finding the line of a setting.
 pub(super) struct Source<'a> {
     file: &'a Path,
+    text: &'a str,
     line_starts: Vec<usize>,
     root: DeValue<'a>,
 }
@@ -40,7 +41,7 @@ pub(super) struct Source<'a> {
 impl<'a> Source<'a> {
     pub fn new(file: &'a Path, text: &'a str) -> Self {
         let line_starts = [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
-        Self { file, line_starts, root: DeValue::Table(DeTable::parse_recoverable(text).0.into_inner()) }
+        Self { file, text, line_starts, root: DeValue::Table(DeTable::parse_recoverable(text).0.into_inner()) }
     }
 
     /// A problem at the deepest step of `path` that the file has. A step names a key, or a string in a list.
@@ -65,7 +66,9 @@ impl<'a> Source<'a> {
     pub fn explain(&self, error: &toml::de::Error) -> Problem {
         let message = error.message();
         let mut quoted = message.split('`').skip(1).step_by(2);
-        let cause = if message.starts_with("unknown variant") && message.contains("`secret`") {
+        let cause = if let Some(cause) = error.span().and_then(|span| self.lookalike_in(span)) {
+            cause.into()
+        } else if message.starts_with("unknown variant") && message.contains("`secret`") {
             // What was written may be the token itself.
             "a token is given as { secret = \"NAME\" }, { env = \"NAME\" } or { file = \"PATH\" }, never in this file"
                 .into()
@@ -86,6 +89,20 @@ impl<'a> Source<'a> {
                 .replace("missing field", "missing setting")
         };
         self.problem(error.span(), cause)
+    }
+
+    /// What a word processor or a web page puts in place of a quote or a space.
+    fn lookalike_in(&self, span: Range<usize>) -> Option<&'static str> {
+        let (start, end) = (span.start.saturating_sub(1), span.end.saturating_add(1));
+        let near = &self.text[self.text.floor_char_boundary(start)..self.text.ceil_char_boundary(end)];
+        near.lines().next()?.chars().take_while(|character| *character != '#').find_map(|character| match character {
+            '\u{2018}'..='\u{201f}' => Some("this line has curly quotes; type straight ones (\")"),
+            '\u{200b}' | '\u{feff}' => Some("this line has an invisible character; type it again"),
+            _ if character.is_whitespace() && !character.is_ascii() => {
+                Some("this line has a non-breaking or other special space; type a plain one")
+            }
+            _ => None,
+        })
     }
 
     fn problem(&self, span: Option<Range<usize>>, cause: String) -> Problem {

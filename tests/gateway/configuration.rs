@@ -45,6 +45,11 @@ async fn a_mistake_gets_its_line_and_cause() {
         ("[server]\nlisten = \"8080\"".into(), "2: \"8080\" is not an address and port"),
         ("[server]\ndata_dir = \".\"".into(), "2: data_dir must not hold this file"),
         ("[egress]\nallow = [\"lan\"]".into(), "2: \"lan\" is not an address range"),
+        (format!("{AGENT}price = \u{201c}1\u{201d}"), "3: this line has curly quotes"),
+        (format!("{AGENT}inbound = [\u{2018}acme/*\u{2019}]"), "3: this line has curly quotes"),
+        (format!("{AGENT}price\u{a0}= \"1\""), "3: this line has a non-breaking"),
+        (format!("{AGENT}price =\u{a0}\"1\""), "3: this line has a non-breaking"),
+        (format!("{AGENT}\u{200b}price = \"1\""), "3: this line has an invisible character"),
         ("[server]\nlisten = \"127.0.0.1:1".into(), "legate.toml:2: "),
     ];
     for (text, expected) in cases {

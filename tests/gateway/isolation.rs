@@ -138,16 +138,18 @@ async fn removing_or_replacing_an_issuer_ends_its_callers_streams() {
 
 #[tokio::test]
 async fn a_stream_from_another_gateway_ends_when_that_gateway_is_no_longer_believed() {
-    let (acme, globex) = Partner::pair("", "").await;
-    let app = acme.app("globex/a").await;
-    let mut stream = app.stream("hold;the answer").await;
-    let task = stream.task().await;
-    app.wait_for(&task, "WORKING").await;
-    globex.legate.edit("jwks_url", "# jwks_url").await;
-    until("Acme is told", async || acme.legate.log().contains("UNAUTHENTICATED")).await;
-    globex.agent.release();
-    until("the task is done at Globex", async || globex.legate.outcomes().await == ["completed"]).await;
-    assert_lacks!(app.reread(&task).await["artifacts"], "the answer");
+    for (old, new) in [("jwks_url", "# jwks_url"), ("jwks.json", "other.json")] {
+        let (acme, globex) = Partner::pair("", "").await;
+        let app = acme.app("globex/a").await;
+        let mut stream = app.stream("hold;the answer").await;
+        let task = stream.task().await;
+        app.wait_for(&task, "WORKING").await;
+        globex.legate.edit(old, new).await;
+        until("Acme is told", async || acme.legate.log().contains("UNAUTHENTICATED")).await;
+        globex.agent.release();
+        until("the task is done at Globex", async || globex.legate.outcomes().await == ["completed"]).await;
+        assert_lacks!(app.reread(&task).await["artifacts"], "the answer");
+    }
 }
 
 #[tokio::test]
