@@ -1,6 +1,6 @@
 //! A hash of what a JSON text means: the order of members, white space and the choice of escapes do not count.
 
-use xxhash_rust::xxh3::xxh3_128_with_seed;
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::json::after_string;
 
@@ -83,7 +83,8 @@ fn literal(word: &[u8]) -> u128 {
 }
 
 fn hash(kind: Kind, bytes: &[u8]) -> u128 {
-    xxh3_128_with_seed(bytes, kind as u64)
+    // A seed would not do: for a short input it only stands for other bytes.
+    xxh3_128(bytes) ^ kind as u128
 }
 
 fn pair(kind: Kind, one: u128, other: u128) -> u128 {

@@ -72,6 +72,8 @@ async fn an_answer_is_whole_however_it_is_framed_and_cut_and_only_a_clean_connec
         (chunked("0\r\nx-sum: 1\r\nx-more: 2\r\n\r\n"), true),
         (chunked("0\r\n\r\n").replacen("\r\n", "\r\ncontent-length: 3\r\n", 1), false),
         (sized("HTTP/1.1 200 OK\r\nConnection: keep-alive, Close\r\n", BODY), false),
+        (sized("HTTP/1.1 200 OK\r\nKeep-Alive: max=9, timeout=0\r\n", BODY), false),
+        (chunked("0\r\n\n").replace("Chunked", "chunked,"), true),
         (sized("HTTP/1.0 200 OK\r\n", BODY), false),
         (format!("HTTP/1.0 200 OK\r\n\r\n{BODY}~"), false),
     ];

@@ -130,6 +130,7 @@ async fn a_large_task_is_kept_listed_copied_and_erased_like_any_other() {
     let expiring = app.at("acme/b").task(&large("expires ")).await;
     legate.stop(Signal::SIGKILL).await;
     fs::write(legate.path("data/large/12345"), "never committed").unwrap();
+    fs::create_dir(legate.path("data/large/lost+found")).unwrap();
     legate.serve().await;
     let listed = app.result("ListTasks", json!({"includeArtifacts": true})).await;
     assert_eq!(listed["tasks"], json!([erased, kept]));
@@ -138,7 +139,7 @@ async fn a_large_task_is_kept_listed_copied_and_erased_like_any_other() {
     legate.ok(&format!("tasks erase {}", erased["id"].as_str().unwrap())).await;
     until("the other expires", async || is_gone(&app.at("acme/b"), &expiring).await).await;
     assert!(is_gone(&app, &erased).await && !legate.has_on_disk("erased erased"));
-    assert_eq!(fs::read_dir(legate.path("data/large")).unwrap().count(), 1);
+    assert_eq!(fs::read_dir(legate.path("data/large")).unwrap().count(), 2);
 
     legate.ok("backup copy.db").await;
     legate.stop(Signal::SIGKILL).await;

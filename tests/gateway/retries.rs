@@ -108,6 +108,12 @@ async fn a_retry_is_known_whatever_the_order_spacing_and_escapes_of_its_json() {
     };
     let first = task_of(r#""parts":[{"text":"é/"}],"metadata":{"a":1,"b":[2,3]}"#).await;
     assert_eq!(task_of(r#""metadata":{ "b": [2, 3], "a": 1.0 },"parts":[{"text":"\u00e9\/"}]"#).await, first);
+    let with_data = async |data: &str| task_of(&format!(r#""parts":[{{"data":{data}}}]"#)).await;
+    for (one, other) in
+        [("false", r#""galsd""#), ("10001", r#""00000""#), ("100000000000000000001", "100000000000000000002")]
+    {
+        assert_ne!(with_data(one).await, with_data(other).await);
+    }
     for other in [r#"{"a":1,"b":[3,2]}"#, r#"{"b":1,"a":[2,3]}"#, r#"{"a":"1","b":[2,3]}"#] {
         assert_ne!(task_of(&format!(r#""parts":[{{"text":"é/"}}],"metadata":{other}"#)).await, first);
     }

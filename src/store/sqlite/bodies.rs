@@ -1,8 +1,8 @@
 //! Large ended tasks, each in a file of its own.
 //!
 //! SQLite would copy such a task three times and write it twice, while every other call waited for the writer.
-//! A file is on disk before the row that stands for it, whose `body` is empty, and goes before that row does.
-//! So a row with no file is of a task that was being deleted, and a file with no row was never committed.
+//! A file is on disk before the row that stands for it, whose `body` is empty, and goes after that row does.
+//! So a crash can leave only a file with no row, which the next start removes.
 
 use std::collections::HashSet;
 use std::fs::{self, DirBuilder, File};
@@ -13,11 +13,13 @@ use std::path::{Path, PathBuf};
 use rusqlite::{Connection, params};
 
 use super::columns::all;
+use crate::model::Id;
 use crate::protocol::{Encode, Version};
-use crate::store::{Change, Result, TaskRecord};
+use crate::store::{Result, TaskRecord};
 
 /// Below this, a file's two flushes cost more than they save.
 const SMALLEST_FILED: usize = 256 * 1024;
+const PARTIAL: &str = "partial-";
 
 pub(super) struct Bodies {
     path: PathBuf,
@@ -26,10 +28,6 @@ pub(super) struct Bodies {
 
 pub(super) fn is_filed(record: &TaskRecord) -> bool {
     record.has_ended() && record.task.size() >= SMALLEST_FILED
-}
-
-pub(super) fn concerns_a_file(change: &Change) -> bool {
-    matches!(change, Change::DeleteTask { .. }) || matches!(change, Change::PutTask { record, .. } if is_filed(record))
 }
 
 impl Bodies {
@@ -41,26 +39,33 @@ impl Bodies {
         let kept: HashSet<_> = filed_tasks(db)?.into_iter().collect();
         for file in fs::read_dir(&path)? {
             let file = file?;
-            if file.file_name().to_str().and_then(|name| name.parse().ok()).is_none_or(|serial| !kept.contains(&serial))
-            {
+            let name = file.file_name().to_string_lossy().into_owned();
+            if name.parse().map_or(name.starts_with(PARTIAL), |serial| !kept.contains(&serial)) {
                 fs::remove_file(file.path())?;
             }
         }
         Ok(Self { folder: File::open(&path)?, path })
     }
 
-    /// To be called before these changes are committed.
-    pub fn prepare(&self, changes: &[Change]) -> Result<()> {
-        for change in changes {
-            match change {
-                Change::PutTask { record, .. } if is_filed(record) => self.write(record)?,
-                Change::DeleteTask { id } => _ = unless_missing(fs::remove_file(self.path_of(id.serial())))?,
-                _ => {}
-            }
+    pub fn write(&self, record: &TaskRecord) -> Result<()> {
+        let mut partial = tempfile::NamedTempFile::with_prefix_in(PARTIAL, &self.path)?;
+        partial.write_all(&record.task.to_json(Version::V1_0))?;
+        partial.as_file().sync_data()?;
+        // It is seldom read, and pages that are given back at once are cheap to take for the next.
+        #[cfg(target_os = "linux")]
+        let _ = rustix::fs::fadvise(partial.as_file(), 0, None, rustix::fs::Advice::DontNeed);
+        partial.persist(self.path_of(record.id.serial())).map_err(|failure| failure.error)?;
+        Ok(self.folder.sync_all()?)
+    }
+
+    pub fn remove(&self, tasks: &[Id]) -> Result<()> {
+        for task in tasks {
+            unless_missing(fs::remove_file(self.path_of(task.serial())))?;
         }
         Ok(self.folder.sync_all()?)
     }
 
+    /// `None` if the task has just been deleted.
     pub fn read(&self, serial: i64) -> Result<Option<Vec<u8>>> {
         unless_missing(fs::read(self.path_of(serial)))
     }
@@ -77,17 +82,6 @@ impl Bodies {
                 }
             };
         }
-        Ok(())
-    }
-
-    fn write(&self, record: &TaskRecord) -> Result<()> {
-        let mut partial = tempfile::NamedTempFile::new_in(&self.path)?;
-        partial.write_all(&record.task.to_json(Version::V1_0))?;
-        partial.as_file().sync_data()?;
-        // It is seldom read, and pages that are given back at once are cheap to take for the next.
-        #[cfg(target_os = "linux")]
-        let _ = rustix::fs::fadvise(partial.as_file(), 0, None, rustix::fs::Advice::DontNeed);
-        partial.persist(self.path_of(record.id.serial())).map_err(|failure| failure.error)?;
         Ok(())
     }
 

@@ -63,10 +63,9 @@ impl SqliteStore {
         .await
     }
 
-    async fn prepare_files(&self, changes: Vec<Change>) -> Result<Vec<Change>> {
+    async fn with_files(&self, work: impl FnOnce(&Bodies) -> Result<()> + Send + 'static) -> Result<()> {
         let (_turn, bodies) = (self.file_turns.acquire().await, self.bodies.clone());
-        let prepared = blocking(move || bodies.prepare(&changes).map(|()| changes)).await;
-        prepared.inspect_err(|cause| self.writer.note_failure(cause))
+        blocking(move || work(&bodies)).await.inspect_err(|cause| self.writer.note_failure(cause))
     }
 
     /// Runs `query` on one consistent view of the store.
@@ -91,11 +90,20 @@ impl SqliteStore {
 
 #[async_trait]
 impl Store for SqliteStore {
-    async fn commit(&self, mut changes: Vec<Change>) -> Result<()> {
-        if changes.iter().any(bodies::concerns_a_file) {
-            changes = Box::pin(self.prepare_files(changes)).await?;
+    async fn commit(&self, changes: Vec<Change>) -> Result<()> {
+        let mut deleted = Vec::new();
+        for change in &changes {
+            match change {
+                Change::PutTask { record, .. } if bodies::is_filed(record) => {
+                    let record = record.clone();
+                    Box::pin(self.with_files(move |files| files.write(&record))).await?;
+                }
+                Change::DeleteTask { id } => deleted.push(*id),
+                _ => {}
+            }
         }
-        self.writer.commit(changes).await
+        self.writer.commit(changes).await?;
+        if deleted.is_empty() { Ok(()) } else { Box::pin(self.with_files(move |files| files.remove(&deleted))).await }
     }
 
     fn is_writable(&self) -> bool {

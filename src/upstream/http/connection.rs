@@ -55,10 +55,10 @@ impl Connection {
         write_head(&request, content.len(), &mut head);
         self.unsent = Some(Bytes::from(head).chain(content));
         async move {
-            let Head { response, framing, keeps_alive } = poll_fn(|cx| self.poll_head(cx, sent)).await?;
+            let Head { response, framing, idle_life } = poll_fn(|cx| self.poll_head(cx, sent)).await?;
             // A server may answer before it has read all. With success it has taken the request on.
             sent.fetch_or(response.status().is_success(), Ordering::Relaxed);
-            Ok(response.map(|()| Body { connection: Some(self), framing, home: keeps_alive.then_some(home) }))
+            Ok(response.map(|()| Body { connection: Some(self), framing, home: idle_life.map(|life| (home, life)) }))
         }
     }
 
@@ -115,8 +115,8 @@ pub struct Body {
     /// `None` once the body has ended.
     connection: Option<Box<Connection>>,
     framing: Framing,
-    /// Where the connection goes back to, if it may be used again.
-    home: Option<Arc<Client>>,
+    /// Where the connection goes back to and for how long, if it may be used again.
+    home: Option<(Arc<Client>, Duration)>,
 }
 
 impl Body {
@@ -138,11 +138,11 @@ impl Body {
     }
 
     fn hand_back(&mut self) {
-        if let Some((mut connection, home)) = self.connection.take().zip(self.home.take())
+        if let Some((mut connection, (home, life))) = self.connection.take().zip(self.home.take())
             && connection.unsent.is_none()
             && std::mem::take(&mut connection.received).is_empty()
         {
-            home.keep(connection);
+            home.keep(connection, life);
         }
     }
 

@@ -1,5 +1,7 @@
 //! HTTP/1.1 as bytes (RFC 9112): a request's head, and where an answer's head and body end. No I/O.
 
+use std::time::Duration;
+
 use bytes::{Buf, Bytes, BytesMut};
 use http::header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING};
 use http::request::Parts;
@@ -11,6 +13,10 @@ use crate::upstream::Fault;
 /// For a head, and for any line between a body's chunks.
 const LONGEST_HEAD: usize = 64 * 1024;
 const MOST_HEADERS: usize = 128;
+/// A message that crosses a server's close may or may not have arrived, and cannot be sent again. Servers that do
+/// not say when they close do so after 2 seconds (gunicorn) or more.
+const USUAL_IDLE_LIFE: Duration = Duration::from_millis(1500);
+pub(super) const LONGEST_IDLE_LIFE: Duration = Duration::from_secs(4);
 
 /// What comes next in an answer's body.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,7 +38,8 @@ pub(super) enum Piece {
 pub(super) struct Head {
     pub response: Response<()>,
     pub framing: Framing,
-    pub keeps_alive: bool,
+    /// For how long after the answer the connection may be used again.
+    pub idle_life: Option<Duration>,
 }
 
 pub(super) fn write_head(request: &Parts, length: usize, out: &mut Vec<u8>) {
@@ -98,9 +105,13 @@ impl Head {
             && (coding.is_none() || length.is_none())
             && !listed(&headers, CONNECTION).any(|option| option.eq_ignore_ascii_case(b"close"));
         drop(lengths);
+        let stated = listed(&headers, HeaderName::from_static("keep-alive"))
+            .find_map(|option| str::from_utf8(option.strip_prefix(b"timeout=")?).ok()?.parse().ok());
+        let idle_life =
+            stated.map_or(USUAL_IDLE_LIFE, |seconds| (Duration::from_secs(seconds) / 2).min(LONGEST_IDLE_LIFE));
         let mut response = Response::new(());
         (*response.status_mut(), *response.headers_mut()) = (status, headers);
-        Some(Self { response, framing, keeps_alive })
+        Some(Self { response, framing, idle_life: keeps_alive.then_some(idle_life) })
     }
 }
 
@@ -136,7 +147,7 @@ impl Framing {
     fn after_line(self, line: &[u8]) -> Option<Self> {
         match (self, line) {
             (Self::ChunkEnd, b"\r\n") => Some(Self::ChunkSize),
-            (Self::Trailers, b"\r\n") => Some(Self::Length(0)),
+            (Self::Trailers, b"\r\n" | b"\n") => Some(Self::Length(0)),
             (Self::Trailers, _) => Some(self),
             (Self::ChunkSize, [first, ..]) if first.is_ascii_hexdigit() => {
                 match httparse::parse_chunk_size(line).ok()? {
@@ -156,6 +167,7 @@ fn listed(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> 
         .into_iter()
         .flat_map(|value| value.as_bytes().split(|byte| *byte == b','))
         .map(<[u8]>::trim_ascii)
+        .filter(|item| !item.is_empty())
 }
 
 fn not_http() -> Fault {

@@ -12,12 +12,9 @@ use tokio::time::Instant;
 use url::Position;
 
 use super::connection::Connection;
+use super::framing::LONGEST_IDLE_LIFE;
 use super::{Body, Dialer, PRODUCT};
 use crate::upstream::Fault;
-
-/// Under the 5 seconds after which uvicorn and Node.js close theirs: a message that crosses such a close
-/// may or may not have arrived, and cannot be sent again.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 
 pub struct Client {
     dialer: Dialer,
@@ -27,7 +24,7 @@ pub struct Client {
 
 #[derive(Default)]
 struct Idle {
-    /// The most recently used last.
+    /// Each with when it expires, the most recently used last.
     connections: Vec<(Box<Connection>, Instant)>,
     is_swept: bool,
 }
@@ -59,16 +56,16 @@ impl Client {
 
     fn take(&self) -> Option<Box<Connection>> {
         loop {
-            let (mut connection, since) = self.idle.lock().connections.pop()?;
-            if since.elapsed() < IDLE_TIMEOUT && connection.is_usable() {
+            let (mut connection, expires) = self.idle.lock().connections.pop()?;
+            if Instant::now() < expires && connection.is_usable() {
                 return Some(connection);
             }
         }
     }
 
-    pub(super) fn keep(self: &Arc<Self>, connection: Box<Connection>) {
+    pub(super) fn keep(self: &Arc<Self>, connection: Box<Connection>, life: Duration) {
         let mut idle = self.idle.lock();
-        idle.connections.push((connection, Instant::now()));
+        idle.connections.push((connection, Instant::now() + life));
         if !idle.is_swept
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
@@ -79,9 +76,9 @@ impl Client {
 
     async fn sweep(self: Arc<Self>) {
         loop {
-            tokio::time::sleep(IDLE_TIMEOUT).await;
+            tokio::time::sleep(LONGEST_IDLE_LIFE).await;
             let mut idle = self.idle.lock();
-            idle.connections.retain(|(_, since)| since.elapsed() < IDLE_TIMEOUT);
+            idle.connections.retain(|(_, expires)| Instant::now() < *expires);
             if idle.connections.is_empty() {
                 *idle = Idle::default();
                 return;
