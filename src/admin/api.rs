@@ -7,7 +7,7 @@ use jsonrpsee::proc_macros::rpc;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::broker::{Erasure, Reconciliation, SignedStatement, Standing};
+use crate::broker::{Conversation, Erasure, InboxEntry, Reconciliation, SignedStatement, Standing};
 use crate::model::{Id, Money, Period, Principal, RunOutcome, Timestamp};
 use crate::outbox::TroubledDelivery;
 use crate::protocol::{TaskState, Text};
@@ -93,6 +93,19 @@ pub trait Admin {
 
     #[method(name = "reconcile", param_kind = map)]
     async fn reconcile(&self, statement: SignedStatement) -> RpcResult<Reconciliation>;
+
+    #[method(name = "inbox_list")]
+    async fn inbox_list(&self) -> RpcResult<Vec<InboxEntry>>;
+
+    #[method(name = "inbox_get", param_kind = map)]
+    async fn inbox_get(&self, id: Id) -> RpcResult<Conversation>;
+
+    /// Returns how many waiting messages it has answered.
+    #[method(name = "inbox_reply", param_kind = map)]
+    async fn inbox_reply(&self, id: Id, text: String) -> RpcResult<usize>;
+
+    #[method(name = "inbox_release", param_kind = map)]
+    async fn inbox_release(&self, id: Id, notes: Option<String>) -> RpcResult<()>;
 
     #[method(name = "push_list", param_kind = map)]
     async fn push_list(&self, limit: usize) -> RpcResult<Vec<TroubledDelivery>>;

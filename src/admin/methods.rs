@@ -12,7 +12,7 @@ use secrecy::ExposeSecret;
 use serde_json::value::RawValue;
 
 use super::api::{AdminServer, AuditEntry, NewKey, TaskFilter, TaskSummary};
-use crate::broker::{Broker, Erasure, Reconciliation, SignedStatement, Standing};
+use crate::broker::{Broker, Conversation, Erasure, InboxEntry, Reconciliation, SignedStatement, Standing};
 use crate::model::{Id, Money, Period, Principal, RunOutcome, RunRecord};
 use crate::outbox::TroubledDelivery;
 use crate::policy::rule_of;
@@ -157,6 +157,22 @@ impl AdminServer for Methods {
 
     async fn reconcile(&self, statement: SignedStatement) -> RpcResult<Reconciliation> {
         self.broker.reconcile(statement).await.map_err(failed)
+    }
+
+    async fn inbox_list(&self) -> RpcResult<Vec<InboxEntry>> {
+        Ok(self.broker.inbox())
+    }
+
+    async fn inbox_get(&self, id: Id) -> RpcResult<Conversation> {
+        self.broker.read_handoff(id).await.map_err(failed)
+    }
+
+    async fn inbox_reply(&self, id: Id, text: String) -> RpcResult<usize> {
+        self.broker.answer_handoff(id, &text).await.map_err(failed)
+    }
+
+    async fn inbox_release(&self, id: Id, notes: Option<String>) -> RpcResult<()> {
+        self.broker.release_handoff(id, notes.unwrap_or_default()).await.map_err(failed)
     }
 
     async fn push_list(&self, limit: usize) -> RpcResult<Vec<TroubledDelivery>> {

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 
 use super::caller::run_is_over;
 use super::claims::RunOf;
+use super::handoff::Detour;
 use super::open_runs::{OpenRun, Permit, Standing, Table};
 use super::{Broker, Call, Caller};
 use crate::config::{AgentConfig, Config, Kind};
@@ -24,6 +25,12 @@ pub(super) struct Admitted {
     /// For a sibling.
     pub token: Option<Token>,
     pub record: RunRecord,
+}
+
+impl From<Refusal> for Denial {
+    fn from(refusal: Refusal) -> Self {
+        Self(Some(refusal))
+    }
 }
 
 impl Denial {
@@ -47,11 +54,10 @@ impl Broker {
         caller: &Caller,
         agent: &Principal,
     ) -> Result<&'a Target, Denial> {
-        let (config, denied) = (&directory.config, |refusal| Denial(Some(refusal)));
-        caller.check_proof(config).map_err(denied)?;
+        caller.check_proof(&directory.config)?;
         let target = directory.target(agent).ok_or(Denial(None))?;
-        policy::authorize(config, &caller.claim, &target.config).map_err(denied)?;
-        caller.position().map_or(Ok(()), |position| position.check_tool(policy::DELEGATION_TOOL)).map_err(denied)?;
+        policy::authorize(&directory.config, &caller.claim, &target.config)?;
+        caller.position().map_or(Ok(()), |position| position.check_tool(policy::DELEGATION_TOOL))?;
         Ok(target)
     }
 
@@ -103,6 +109,7 @@ impl Broker {
         call: &Call,
         (task, run): RunOf,
         blocks: bool,
+        detour: Option<&Detour>,
     ) -> Result<Admitted, Refusal> {
         let Caller { claim, run: parent, .. } = &call.caller;
         if !self.store.is_writable() {
@@ -118,7 +125,8 @@ impl Broker {
         let token = token.filter(|_| target.is_some_and(|target| target.kind == Kind::Sibling));
 
         let mut table = self.open_runs.lock();
-        let position = self.place(config, target, call, blocks, &table)?;
+        let mut position = self.place(config, target, call, blocks, &table)?;
+        position.is_plan |= detour.is_some_and(Detour::is_transfer);
         if table.calls_by(call.caller.name(), target.is_none()) >= config.limits.max_runs_per_caller {
             let advice = format!("{} has limits.max_runs_per_caller open; wait for some to end", call.caller.name());
             return Err(Reason::Overloaded.because(advice));
@@ -129,7 +137,9 @@ impl Broker {
             );
         }
 
-        let price = target.map_or(Money::ZERO, |target| target.price);
+        let receives = call.terms.as_ref().and_then(|terms| terms.receives.clone());
+        let price = target.filter(|_| !detour.is_some_and(Detour::is_free)).map_or(Money::ZERO, |target| target.price);
+        let price = receives.as_ref().and_then(|handoff| handoff.transfer_price).map_or(price, |most| price.min(most));
         let record =
             RunRecord { task: Some(task), price, hidden: position.hidden, ..run_record(call, run, position.depth) };
         let chain = parent.as_ref().map_or_else(Arc::default, |parent| parent.chain.clone());
@@ -141,6 +151,7 @@ impl Broker {
         let reservation = self.accounts.admit(config, call.caller.key(), &record, &chain)?;
         chain.add(&record);
         let standing = Standing {
+            key: call.caller.key().filter(|_| position.is_plan).map(|key| key.hash),
             position,
             runs_above: parent
                 .iter()
@@ -149,7 +160,8 @@ impl Broker {
             began_unlinked: claim.began_unlinked,
             trace: parent.as_ref().map(|run| run.standing.trace).or(call.trace).unwrap_or_else(TraceId::random),
             token: token_hash,
-            key: call.caller.key().filter(|_| target.is_none()).map(|key| key.hash),
+            detour: detour.cloned(),
+            receives,
             turn_of: turn_of(config, target, &call.caller),
         };
         let run = OpenRun::new(&record, task, standing, chain);

@@ -9,7 +9,7 @@ use super::federation::Signed;
 use super::identity::Proof;
 use super::open_runs::OpenRun;
 use super::{Broker, Reply};
-use crate::model::{Lease, Owner, Principal, Reason, Refusal};
+use crate::model::{Handoff, Lease, Owner, Principal, Reason, Refusal};
 use crate::policy::{Claim, Narrowing, Position};
 use crate::protocol::{Answer, Code, Error, Event, Message, Request, SendRequest, Text};
 use crate::store::KeyRecord;
@@ -46,6 +46,8 @@ pub struct Terms {
     pub(super) narrowing: Narrowing,
     /// The id of the plan's step that it is.
     pub(super) step: Option<Text>,
+    /// The handoff whose receiver it calls.
+    pub(super) receives: Option<Arc<Handoff>>,
 }
 
 impl Caller {

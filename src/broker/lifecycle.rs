@@ -14,6 +14,7 @@ use super::billing::Accounts;
 use super::cards::Cards;
 use super::chain::Chain;
 use super::federation::Spent;
+use super::handoff::Handoffs;
 use super::keeper::{Command, Keeper, Run};
 use super::tasks::EndedTasks;
 use crate::model::{IdSource, RunOutcome};
@@ -45,6 +46,7 @@ impl Broker {
             signing_keys,
             accounts: Accounts::new(startup.books),
             spent_tokens: Spent::new(),
+            handoffs: Handoffs::new(startup.handoffs),
             ids: IdSource::after(startup.last_serial),
             budget,
             open_runs: Arc::default(),

@@ -9,6 +9,7 @@ mod claims;
 pub mod delegation;
 mod federation;
 mod feed;
+mod handoff;
 mod identity;
 mod keeper;
 mod lifecycle;
@@ -28,6 +29,7 @@ pub use billing::{Reconciliation, SignedStatement, Standing};
 pub use caller::{Call, Caller};
 pub use cards::JWKS_PATH;
 pub use feed::{Feed, News};
+pub use handoff::{Conversation, InboxEntry};
 pub use identity::{Shown, Visitor};
 pub use upkeep::Erasure;
 
@@ -36,6 +38,7 @@ use self::cards::Cards;
 use self::claims::Claims;
 use self::delegation::ChainNews;
 use self::federation::Spent;
+use self::handoff::Handoffs;
 use self::open_runs::OpenRuns;
 use self::registry::Registry;
 use self::tasks::EndedTasks;
@@ -62,6 +65,7 @@ pub struct Broker {
     open_runs: Arc<OpenRuns>,
     accounts: Arc<Accounts>,
     spent_tokens: Spent,
+    handoffs: Handoffs,
     claims: Arc<Claims>,
     keepers: Registry,
     ended_tasks: EndedTasks,

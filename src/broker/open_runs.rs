@@ -11,7 +11,8 @@ use tokio::sync::OwnedSemaphorePermit;
 use super::Caller;
 use super::billing::Reservation;
 use super::chain::Chain;
-use crate::model::{Id, Owner, Principal, RunRecord};
+use super::handoff::Detour;
+use crate::model::{Handoff, Id, Owner, Principal, RunRecord};
 use crate::policy::{Position, unlinked_depth};
 use crate::upstream::TraceId;
 use crate::vault::TokenHash;
@@ -56,10 +57,14 @@ pub(super) struct Standing {
     pub began_unlinked: bool,
     pub trace: TraceId,
     pub token: Option<TokenHash>,
-    /// For a plan, the key that it was made with.
+    /// For a plan or a transfer, the key that it was made with.
     pub key: Option<TokenHash>,
     /// The run whose one turn to delegate it has taken.
     pub turn_of: Option<i64>,
+    /// If the gateway serves it in its agent's place.
+    pub detour: Option<Detour>,
+    /// The handoff that its agent has received.
+    pub receives: Option<Arc<Handoff>>,
 }
 
 /// The right to hand one message to an agent. Only admission makes one, and the run is open until it is dropped.

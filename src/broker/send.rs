@@ -11,9 +11,10 @@ use super::admission::{Admitted, stopping, turn_of};
 use super::claims::Novelty;
 use super::delegation::check_files;
 use super::feed::feed;
+use super::handoff::Routed;
 use super::keeper::{Command, Keeper, Start, Until, Watcher};
 use super::{Broker, Call, Reply};
-use crate::model::{Id, Reason, Refusal, Timestamp};
+use crate::model::{Id, Reason, Refusal, Thread, Timestamp};
 use crate::protocol::{Answer, Code, Error, Message, SendRequest, Status, Task, TaskState, Text};
 use crate::store::{Phase, TaskRecord};
 use crate::upstream::{Directory, RunContext, Target};
@@ -23,6 +24,8 @@ use crate::upstream::{Directory, RunContext, Target};
 struct Setting {
     /// The task that it continues.
     task: Option<Id>,
+    /// The conversation of that task.
+    context: Text,
     agent_context: Option<Text>,
     /// Nobody can come back to a conversation whose id an anonymous caller chose, since anybody could choose the same.
     is_one_off: bool,
@@ -100,7 +103,7 @@ impl Broker {
 
     /// Hands the watcher to the message's run: a new one, or that of its first copy. That one may have no deadline,
     /// so then it returns the one that this call has.
-    async fn dispatch(
+    pub(super) async fn dispatch(
         self: &Arc<Self>,
         directory: &Directory,
         target: Option<&Target>,
@@ -117,7 +120,7 @@ impl Broker {
         if is_delegation && let Err(refusal) = check_files(&message.parts.file_sizes(), &config.limits) {
             return Err(Box::pin(self.refuse(directory, &call, refusal)).await);
         }
-        // A plan finds its own steps again.
+        // A plan and a handoff find their own steps again.
         let deduplicates =
             agent.is_none_or(|agent| agent.deduplicate) && !call.caller.name().is_anonymous() && call.step().is_none();
         let claim =
@@ -141,12 +144,22 @@ impl Broker {
         let now = Timestamp::now();
         let run = self.ids.next(now);
         let id = setting.task.unwrap_or(run);
-        let Admitted { mut permit, token, record } = match self.admit(config, agent, &call, (id, run.serial()), blocks)
-        {
+        let new_task = setting.task.is_none().then(|| self.new_task(id, &call, message, &setting, now));
+        let mut routed = Routed::default();
+        if let Some(agent) = agent.filter(|agent| agent.may_hand_off() && !setting.is_one_off) {
+            let context = new_task.as_ref().map_or(&setting.context, |record| &record.task.context_id).clone();
+            let thread = Thread { owner: call.owner().clone(), agent: call.agent.clone(), context };
+            routed = Box::pin(self.route(agent, thread, id, message)).await?;
+        }
+        let admitted = self.admit(config, agent, &call, (id, run.serial()), blocks, routed.detour.as_ref());
+        let Admitted { mut permit, token, record } = match admitted {
             Ok(admitted) => admitted,
             Err(refusal) => return Err(Box::pin(self.refuse(directory, &call, refusal)).await),
         };
         permit.turn = turn;
+        if routed.detour.is_some() {
+            Box::pin(self.turn_aside(&routed, &permit.run)).await?;
+        }
 
         let parent = call.caller.run.clone().filter(|parent| !parent.is_saved.load(Ordering::Relaxed));
         // Its commit then runs beside this call, and not after it.
@@ -161,7 +174,6 @@ impl Broker {
             trace: permit.run.standing.trace,
             delegator: Arc::<Self>::downgrade(self),
         });
-        let new_task = setting.task.is_none().then(|| self.new_task(id, &call, &request.message, &setting, now));
         let (endpoint, references, lease) =
             (target.map(|target| target.endpoint.clone()), setting.references, call.lease);
         let wants_task = call.terms.is_some();
@@ -175,6 +187,7 @@ impl Broker {
             passed: call.passed,
             endpoint,
             references,
+            handback: routed.handback,
             wants_task,
             watcher,
             lease,
@@ -222,11 +235,13 @@ impl Broker {
                     .into());
             }
             super::keeper::takes_messages(&record.task)?;
-            setting.task = Some(record.id);
+            (setting.task, setting.context) = (Some(record.id), record.task.context_id.clone());
+            setting.is_one_off = !record.resumable;
         } else if let Some(context) = &message.context_id {
             let known = self.store.conversation(call.owner(), &call.agent, context).await?;
             setting.is_one_off = known.is_none() && call.caller.serves_anonymous();
             setting.task = known.as_ref().and_then(|known| known.asking).filter(|_| call.terms.is_some());
+            setting.context = context.clone();
             let known = known.and_then(|known| known.at_agent);
             setting.agent_context =
                 (!setting.is_one_off).then(|| known.unwrap_or_else(|| self.private_context(call, context)));

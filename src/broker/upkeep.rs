@@ -40,6 +40,8 @@ impl Broker {
             if !self.store.is_writable() {
                 let _ = self.store.commit(vec![Change::Probe]).await;
             }
+            // The store logs its own failure.
+            let _ = self.tend_handoffs().await;
             let directory = self.directory.load_full();
             if last_sweep.is_none_or(|last: Instant| last.elapsed() >= sweep_interval(&directory.config)) {
                 last_sweep = Some(Instant::now());
@@ -73,10 +75,15 @@ impl Broker {
 
     /// Cancels those that are open. Their audit records and charges stay. Returns how many tasks there were.
     pub async fn erase(self: &Arc<Self>, erasure: Erasure) -> Result<usize, Error> {
-        let tasks = match erasure {
-            Erasure::Task(id) => self.read_task(id).await?.map(|record| record.id).into_iter().collect(),
-            Erasure::Caller(name) => self.store.tasks_of(&name).await?,
+        let tasks: Vec<_> = match &erasure {
+            Erasure::Task(id) => self.read_task(*id).await?.map(|record| record.id).into_iter().collect(),
+            Erasure::Caller(name) => self.store.tasks_of(name).await?,
         };
+        self.forget_handoffs(move |handoff| match &erasure {
+            Erasure::Task(id) => handoff.task == *id,
+            Erasure::Caller(name) => [&handoff.thread.owner.caller, &handoff.thread.owner.requester].contains(&name),
+        })
+        .await?;
         let open: HashSet<_> =
             self.store.open_tasks(Timestamp::from_millis(i64::MAX), usize::MAX).await?.into_iter().collect();
         self.erase_kept(tasks.iter().filter(|task| open.contains(task) || self.keepers.has(**task))).await?;

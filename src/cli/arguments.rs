@@ -74,6 +74,11 @@ pub(super) enum Command {
     },
     /// List, show or erase retained tasks
     Tasks(Tasks),
+    /// List the conversations that are handed off, and read, answer or release one
+    Inbox {
+        #[command(subcommand)]
+        action: Option<super::inbox::Action>,
+    },
     /// Draw a task's chain as a tree, with each hop's outcome, time and cost
     Trace { task_id: Id },
     /// List runs and refusals, the newest first

@@ -8,6 +8,7 @@ mod credentials;
 mod demo;
 mod doctor;
 mod files;
+mod inbox;
 mod output;
 mod records;
 mod serve;
@@ -69,6 +70,7 @@ async fn run(command: Command, options: &Options) -> Result<ExitCode> {
         Command::Secret(command) => credentials::secret(command, options).await,
         Command::SigningKey(command) => credentials::signing_key(command, options).await,
         Command::Tasks(arguments) => records::tasks(arguments, options).await,
+        Command::Inbox { action } => inbox::run(action, options).await,
         Command::Trace { task_id } => trace::run(task_id, options).await,
         Command::Audit(arguments) => records::audit(arguments, options).await,
         Command::Billing(command) => return billing::run(command, options).await,

@@ -11,8 +11,8 @@ use super::file::{AgentTable, File};
 use super::location::{Mistake, http_url};
 use super::problem::Source;
 use super::{
-    AgentConfig, Config, Egress, Kind, Location, MASTER_KEY_FILE, Org, Problem, Server, TokenSource, check_tools,
-    warnings,
+    AgentConfig, Config, Egress, Escalation, Kind, Location, MASTER_KEY_FILE, Org, Problem, Server, TokenSource,
+    check_tools, warnings,
 };
 use crate::model::{Money, Pattern, Principal};
 
@@ -190,6 +190,12 @@ impl<'a> Checker<'a> {
                 "require_link",
                 "a peer gets no run token to link its calls with",
             ),
+            (kind == Kind::Peer && !table.handoff.is_empty(), "handoff", "only an agent here hands conversations off"),
+            (
+                kind == Kind::Peer && !table.escalate.is_empty(),
+                "escalate",
+                "only an agent here hands conversations off",
+            ),
             (names_anonymous(&table.outbound), "outbound", "anonymous cannot be called"),
             (!(Money::ZERO..=HIGHEST_PRICE).contains(&table.price), "price", "a price must be from 0 to 1000000"),
             (
@@ -200,6 +206,11 @@ impl<'a> Checker<'a> {
         ];
         if let Some((_, setting, cause)) = mistakes.into_iter().find(|(is_made, ..)| *is_made) {
             return Err(at(setting, cause));
+        }
+        table.escalate.iter().find_map(Escalation::flaw).map_or(Ok(()), |cause| Err(at("escalate", cause)))?;
+        let may_call = |target: &&Principal| table.outbound.iter().flatten().any(|pattern| pattern.matches(target));
+        if let Some(target) = table.escalate.iter().filter_map(|rule| rule.to.agent()).find(|name| !may_call(name)) {
+            return Err(at("escalate", &format!("to escalate to {target}, add it to outbound")));
         }
         let agent = AgentConfig {
             name: name.clone(),
@@ -221,6 +232,9 @@ impl<'a> Checker<'a> {
             deduplicate: table.deduplicate.unwrap_or(true),
             task_retention: table.task_retention.unwrap_or(config.limits.task_retention).0,
             delegates: self.delegates(written, table)?,
+            handoff: table.handoff.clone(),
+            escalate: table.escalate.clone(),
+            accept_transfers_from: table.accept_transfers_from.clone(),
         };
         if agent.admits_anonymous() && agent.price > Money::ZERO {
             return Err(at(
@@ -251,7 +265,8 @@ impl<'a> Checker<'a> {
 
     fn targets_exist(&self, config: &Config, agent: &AgentConfig) -> Result<(), Problem> {
         let outbound = agent.outbound.iter().filter_map(Pattern::exact).map(|target| ("outbound", target));
-        let mut targets = outbound.chain(agent.delegates.keys().map(|target| ("delegates", target)));
+        let escalated = agent.escalate.iter().filter_map(|rule| rule.to.agent()).map(|target| ("escalate", target));
+        let mut targets = outbound.chain(escalated).chain(agent.delegates.keys().map(|target| ("delegates", target)));
         match targets.find(|(_, target)| !config.agents.contains_key(*target)) {
             Some((setting, target)) => Err(self.source.at(
                 &["agents", agent.name.as_str(), setting, target.as_str()],

@@ -10,8 +10,8 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
 use super::orgs::OrgTable;
-use super::{Billing, Limits, Plan, Span};
-use crate::model::{Money, Pattern, Principal};
+use super::{Billing, Escalation, Limits, Plan, Span};
+use crate::model::{Channel, Money, Pattern, Principal};
 use crate::protocol::{Binding, Version};
 
 /// Legate's configuration.
@@ -144,6 +144,15 @@ pub(super) struct AgentTable {
     /// Terms for its calls to one agent or peer, by that one's name. Not for peers.
     #[serde(default)]
     pub delegates: BTreeMap<String, Edge>,
+    /// The channels to which it may hand a conversation off. Not for peers.
+    #[serde(default)]
+    pub handoff: Vec<Channel>,
+    /// When the gateway hands its conversations off by itself. Not for peers.
+    #[serde(default)]
+    pub escalate: Vec<Escalation>,
+    /// The agents of other organizations that may transfer a conversation to it.
+    #[serde(default)]
+    pub accept_transfers_from: Vec<Pattern>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]

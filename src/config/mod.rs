@@ -2,6 +2,7 @@
 
 mod billing;
 mod check;
+mod escalation;
 mod file;
 mod limits;
 mod location;
@@ -18,6 +19,7 @@ use std::time::Duration;
 use compact_str::CompactString;
 
 pub use billing::{Billing, CloudEvents, Plan, Stripe};
+pub use escalation::Escalation;
 pub use file::{CardStyle, ClientCert, Edge, Egress, OAuth, Server, TlsFiles, TokenSource};
 pub use limits::Limits;
 pub(crate) use location::secure_url;
@@ -27,7 +29,7 @@ pub use problem::Problem;
 pub(crate) use problem::suggestion;
 pub use units::{Size, Span};
 
-use crate::model::{Money, Pattern, Principal};
+use crate::model::{Channel, Money, Pattern, Principal};
 
 const MASTER_KEY_FILE: &str = "legate.key";
 
@@ -71,6 +73,9 @@ pub struct AgentConfig {
     pub deduplicate: bool,
     pub task_retention: Duration,
     pub delegates: HashMap<Principal, Edge>,
+    pub handoff: Vec<Channel>,
+    pub escalate: Vec<Escalation>,
+    pub accept_transfers_from: Vec<Pattern>,
 }
 
 impl Config {
@@ -106,6 +111,10 @@ impl Config {
 }
 
 impl AgentConfig {
+    pub fn may_hand_off(&self) -> bool {
+        !self.handoff.is_empty() || !self.escalate.is_empty()
+    }
+
     pub fn admits_anonymous(&self) -> bool {
         self.inbound.iter().any(|pattern| pattern.matches(&Principal::anonymous()))
     }

@@ -3,6 +3,7 @@
 mod address;
 mod budget;
 mod calendar;
+mod handoff;
 mod id;
 mod money;
 mod principal;
@@ -14,6 +15,7 @@ mod time;
 pub use address::is_public_address;
 pub(crate) use budget::{Budget, Lease};
 pub use calendar::{Day, Period};
+pub use handoff::{Channel, Handoff, Receiver, Release, Releaser, Thread};
 pub use id::Id;
 pub(crate) use id::IdSource;
 pub use money::Money;

@@ -16,7 +16,7 @@ pub struct RunRecord {
     pub parent: Option<i64>,
     pub chain: Option<i64>,
     pub depth: u32,
-    /// Its id in its plan, if it is a step of one.
+    /// Its id in its plan, if it is a step of one, or its part in a handoff.
     pub step: Option<compact_str::CompactString>,
     /// Whether it is kept from its requester.
     pub hidden: bool,
@@ -46,9 +46,12 @@ pub enum RunOutcome {
     /// The agent answered with a protocol error.
     Error,
     Refused(Reason),
+    /// These two are no runs, but steps of a handoff.
+    HandedOff,
+    Released,
 }
 
-const NAMES: [(RunOutcome, &str); 8] = [
+const NAMES: [(RunOutcome, &str); 10] = [
     (RunOutcome::Completed, "completed"),
     (RunOutcome::Replied, "replied"),
     (RunOutcome::InputRequired, "input-required"),
@@ -57,12 +60,19 @@ const NAMES: [(RunOutcome, &str); 8] = [
     (RunOutcome::Canceled, "canceled"),
     (RunOutcome::Rejected, "rejected"),
     (RunOutcome::Error, "error"),
+    (RunOutcome::HandedOff, "handed-off"),
+    (RunOutcome::Released, "released"),
 ];
 
 impl RunOutcome {
     /// Whether the work beneath a run that ended so is to be canceled.
     pub fn calls_off(self) -> bool {
         matches!(self, Self::Canceled | Self::Refused(Reason::DeadlineExceeded))
+    }
+
+    /// Whether the caller is left without what it asked for.
+    pub fn is_unresolved(self) -> bool {
+        matches!(self, Self::Failed | Self::Rejected | Self::InputRequired)
     }
 
     pub fn name(self) -> &'static str {

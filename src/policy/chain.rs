@@ -24,7 +24,7 @@ pub struct Position {
     pub tools: Option<Vec<String>>,
     /// Whether the run is kept from its requester.
     pub hidden: bool,
-    /// A plan is no hop: its steps stand where it does.
+    /// A plan is no hop: its steps stand where it does. Nor is the agent that has transferred a conversation.
     pub is_plan: bool,
     /// The most that its chain may cost.
     pub budget: Option<Money>,

@@ -2,10 +2,12 @@
 
 mod access;
 mod chain;
+mod handoff;
 mod rate;
 
 pub use access::{
     Claim, as_told_to_caller, authorize, may_call, may_read_card, needs_key, org_may_call, rule_of, verdicts,
 };
 pub use chain::{Ask, DELEGATION_TOOL, Narrowing, Position, Vouched, place, unlinked_depth};
+pub use handoff::{authorize_transfer, escalation};
 pub use rate::Meter;

@@ -13,7 +13,7 @@ pub use money::*;
 pub use records::*;
 pub use sqlite::SqliteStore;
 
-use crate::model::{Id, Owner, Principal, Reason, Refusal, RunRecord, Timestamp};
+use crate::model::{Id, Owner, Principal, Reason, Refusal, RunRecord, Thread, Timestamp};
 
 /// How long a message is known again by its digest.
 pub const REPLAY_WINDOW: Duration = Duration::from_hours(24);
@@ -62,6 +62,12 @@ pub trait Store: Send + Sync {
 
     /// `None` if no retained task is in it.
     async fn conversation(&self, owner: &Owner, agent: &Principal, context: &str) -> Result<Option<Conversation>>;
+
+    /// A conversation's tasks, direct replies included, the newest first. Large ones make the list shorter.
+    async fn tasks_in(&self, thread: &Thread, limit: usize) -> Result<Vec<TaskRecord>>;
+
+    /// The runs of those tasks, the newest first.
+    async fn runs_in(&self, thread: &Thread, limit: usize) -> Result<Vec<RunRecord>>;
 
     /// The task and the run of the message with this digest, if it came within the [`REPLAY_WINDOW`].
     async fn replay(&self, digest: Digest, now: Timestamp) -> Result<Option<(Id, i64)>>;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Id, Money, Owner, Principal, Rate, RunOutcome, RunRecord, Timestamp};
+use crate::model::{Handoff, Id, Money, Owner, Principal, Rate, RunOutcome, RunRecord, Timestamp};
 use crate::protocol::{Event, Task, TaskState, Text};
 
 /// Identifies a message by its owner, its agent and its content.
@@ -77,6 +77,10 @@ pub enum Change {
     /// Credit or a refund. A charge is its run's record.
     AddAdjustment(Box<super::Entry>),
     SetCurrency(String),
+    PutHandoff(Arc<Handoff>),
+    DeleteHandoff {
+        id: Id,
+    },
     PutKey(KeyRecord),
     DeleteKey {
         id: String,
@@ -165,6 +169,7 @@ pub struct Startup {
     pub active_tasks: Vec<Id>,
     pub pending_lanes: Vec<Text>,
     pub books: super::Books,
+    pub handoffs: Vec<Handoff>,
 }
 
 pub struct OpenRunRecord {

@@ -27,6 +27,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use async_trait::async_trait;
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
+use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
 
 pub use credential::Authorization;
 pub use direct::stream_message;
@@ -115,6 +117,19 @@ impl Exchange {
     /// For work that the gateway does itself.
     pub fn own(events: BoxStream<'static, Result<Event, Fault>>) -> Self {
         Self { events, progress: Arc::new(Progress { sent: true.into(), streams: true.into() }) }
+    }
+
+    /// The same for work that runs in a task of its own, for as long as the exchange is kept.
+    pub fn spawned<F: Future<Output = ()> + Send + 'static>(
+        work: impl FnOnce(mpsc::UnboundedSender<Result<Event, Fault>>) -> F,
+    ) -> Self {
+        let (sender, mut events) = mpsc::unbounded_channel();
+        let work = AbortOnDropHandle::new(tokio::spawn(work(sender)));
+        let events = futures_util::stream::poll_fn(move |cx| {
+            let _dropped_with_the_stream = &work;
+            events.poll_recv(cx)
+        });
+        Self::own(events.boxed())
     }
 
     pub async fn first(mut self) -> Result<Event, Fault> {

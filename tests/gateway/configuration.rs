@@ -50,6 +50,17 @@ async fn a_mistake_gets_its_line_and_cause() {
         (format!("{AGENT}price\u{a0}= \"1\""), "3: this line has a non-breaking"),
         (format!("{AGENT}price =\u{a0}\"1\""), "3: this line has a non-breaking"),
         (format!("{AGENT}\u{200b}price = \"1\""), "3: this line has an invisible character"),
+        (format!("{AGENT}handoff = [\"inbox\"]"), "3: unknown value `inbox`; here there can be agent, owner_inbox"),
+        (format!("{AGENT}escalate = [{{ to = \"owner_inbox\" }}]"), "3: each entry of escalate needs"),
+        (format!("{AGENT}escalate = [{{ keywords = [\"?\"], to = \"owner_inbox\" }}]"), "3: each keyword needs"),
+        (
+            format!("{AGENT}escalate = [{{ unresolved_turns = 1, to = \"acme/a\" }}]"),
+            "3: to escalate to acme/a, add it",
+        ),
+        (
+            format!("{AGENT}outbound = [\"*\"]\nescalate = [{{ unresolved_turns = 1, to = \"acme/b\" }}]"),
+            "4: escalate names acme/b",
+        ),
         ("[server]\nlisten = \"127.0.0.1:1".into(), "legate.toml:2: "),
     ];
     for (text, expected) in cases {

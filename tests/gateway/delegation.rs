@@ -151,7 +151,7 @@ async fn a_call_can_shorten_its_deadline_and_narrow_its_tools_but_never_widen_th
             let deepest = team.within_worker(2).await;
             assert_eq!(team.worker.messages()[1].header("legate-tools"), Some("search"));
             assert_eq!(refusal(&deepest, "acme/c").await, "TOOL_DENIED");
-            assert_eq!(deepest.mcp("tools/list", json!({})).await["tools"].as_array().unwrap().len(), 1);
+            assert_eq!(deepest.mcp("tools/list", json!({})).await["tools"].as_array().unwrap().len(), 2);
         };
         assert_eq!(reason(&tokio::join!(within.rpc("delegate_to_agent", params), deepest).0), "DEADLINE_EXCEEDED");
         until("that worker is canceled", async || team.worker.states().contains(&"CANCELED".into())).await;

@@ -72,7 +72,8 @@ impl Method for Delegate {
         let parts = invocation.compose(&self.message, self.files.unwrap_or_default()).await?;
         let message =
             Message { context_id: id("conversation", self.conversation)?, ..message(parts, self.message_id)? };
-        let call = Call { terms: Some(Box::new(Terms { narrowing, step: None })), ..invocation.call_to(self.agent) };
+        let call =
+            Call { terms: Some(Box::new(Terms { narrowing, ..Terms::default() })), ..invocation.call_to(self.agent) };
         let Invocation { broker, room, lease, .. } = invocation;
         let task =
             task_of(broker.handle(Call { lease, ..call }, Request::Send(Box::new(SendRequest::new(message)))).await?)?;

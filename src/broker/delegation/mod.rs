@@ -4,6 +4,7 @@ mod account;
 mod audience;
 mod delegate;
 mod files;
+mod handing;
 mod outcome;
 mod plan;
 mod planner;
@@ -68,7 +69,7 @@ trait Method: DeserializeOwned + JsonSchema + Send + 'static {
     fn run(self, invocation: Invocation) -> impl Future<Output = Result<impl Serialize, Error>> + Send;
 }
 
-pub static OPERATIONS: [Operation; 9] = [
+pub static OPERATIONS: [Operation; 11] = [
     Operation::of::<delegate::ListDelegates>(),
     Operation::of::<delegate::Delegate>(),
     Operation::of::<plan::Plan>(),
@@ -78,6 +79,8 @@ pub static OPERATIONS: [Operation; 9] = [
     Operation::of::<audience::GetChain>(),
     Operation::of::<account::GetBalance>(),
     Operation::of::<account::GetUsage>(),
+    Operation::of::<handing::Request>(),
+    Operation::of::<handing::Release>(),
 ];
 
 impl Operation {

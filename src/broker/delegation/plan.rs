@@ -96,7 +96,8 @@ impl Method for Plan {
                 tools,
             });
         }
-        let terms = Some(Box::new(Terms { narrowing: narrowing(self.timeout, None, self.private)?, step: None }));
+        let terms =
+            Some(Box::new(Terms { narrowing: narrowing(self.timeout, None, self.private)?, ..Terms::default() }));
         let (call, Invocation { broker, caller, headers, room, lease }) =
             (invocation.call_to(Principal::plan()), invocation);
         let directory = broker.directory.load_full();

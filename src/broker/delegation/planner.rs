@@ -7,13 +7,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::stream::{self, FuturesUnordered};
+use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use http::HeaderMap;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use tokio::sync::{mpsc, oneshot};
-use tokio_util::task::AbortOnDropHandle;
 
 use super::Timeout;
 use super::delegate::{narrowing, task_of};
@@ -30,7 +29,7 @@ use crate::policy::Claim;
 use crate::protocol::{
     Answer, Artifact, Code, Error, Event, Message, Parts, Request, SendRequest, Status, Task, TaskState, Text,
 };
-use crate::upstream::{Exchange, Passed};
+use crate::upstream::{Exchange, Fault, Passed};
 
 const LONGEST_ERROR: usize = 500;
 const FIRST_RETRY: Duration = Duration::from_millis(250);
@@ -109,12 +108,7 @@ impl Broker {
                 .filter(|stored| matches!(stored.state, StepState::Failed | StepState::Blocked))
                 .unwrap_or_else(pending)
         });
-        let (progress, (reports, mut received)) = (progress.collect(), mpsc::unbounded_channel());
-        // Steps are held to the rate and budget of the key that made the plan, and stop if that is revoked.
-        let proof = run
-            .standing
-            .key
-            .map_or(Proof::Own, |hash| self.keys.find_by_hash(&hash).map_or(Proof::Revoked, Proof::Key));
+        let (progress, proof) = (progress.collect(), self.proof_behind(&run));
         let planner = Planner {
             broker: self.clone(),
             run,
@@ -122,17 +116,34 @@ impl Broker {
             proof,
             is_resumed,
         };
-        let work = AbortOnDropHandle::new(tokio::spawn(planner.carry_out(steps, progress, reports)));
-        let events = stream::poll_fn(move |cx| {
-            let _dropped_with_the_stream = &work;
-            received.poll_recv(cx).map(|event| event.map(Ok))
-        });
-        Exchange::own(events.boxed())
+        Exchange::spawned(|reports| planner.carry_out(steps, progress, reports))
+    }
+
+    /// What the gateway does for a run's caller is held to the rate and budget of its key, and stops if that is revoked.
+    pub(in crate::broker) fn proof_behind(&self, run: &OpenRun) -> Proof {
+        run.standing.key.map_or(Proof::Own, |hash| self.keys.find_by_hash(&hash).map_or(Proof::Revoked, Proof::Key))
+    }
+
+    pub(in crate::broker) async fn run_of_step(
+        &self,
+        within: &OpenRun,
+        step: &str,
+    ) -> Result<Option<RunRecord>, Error> {
+        let is_its = |run: &RunRecord| {
+            let was_put_off = run.end.is_some_and(|(outcome, _)| outcome == RunOutcome::Refused(Reason::Overloaded));
+            run.parent == Some(within.serial) && run.step.as_deref() == Some(step) && !was_put_off
+        };
+        Ok(self.store.chains_of(within.task).await?.into_iter().find(is_its))
     }
 }
 
 impl Planner {
-    async fn carry_out(self, steps: Vec<Step>, mut progress: Vec<Progress>, reports: mpsc::UnboundedSender<Event>) {
+    async fn carry_out(
+        self,
+        steps: Vec<Step>,
+        mut progress: Vec<Progress>,
+        reports: mpsc::UnboundedSender<Result<Event, Fault>>,
+    ) {
         let (mut results, mut running) = (HashMap::new(), FuturesUnordered::new());
         loop {
             while let Some((index, blocker)) = next_to_decide(&steps, &progress) {
@@ -147,7 +158,7 @@ impl Planner {
                     running.push(self.serve(step, inputs).map(move |result| (index, result)));
                 }
             }
-            let _ = reports.send(snapshot(&progress, running.is_empty()));
+            let _ = reports.send(Ok(snapshot(&progress, running.is_empty())));
             let Some((index, result)) = running.next().await else { return };
             let step = &mut progress[index];
             match result {
@@ -173,7 +184,7 @@ impl Planner {
         let (mut may_have_begun, mut pause) = (self.is_resumed, FIRST_RETRY);
         loop {
             let attempt = async {
-                match if may_have_begun { self.begun(step).await? } else { None } {
+                match if may_have_begun { self.broker.run_of_step(&self.run, &step.id).await? } else { None } {
                     Some(run) => self.join(run).await,
                     None => self.send(step, &inputs).await,
                 }
@@ -184,14 +195,6 @@ impl Planner {
             }
             (may_have_begun, pause) = (true, LONGEST_RETRY.min(2 * pause));
         }
-    }
-
-    async fn begun(&self, step: &Step) -> Result<Option<RunRecord>, Error> {
-        let is_its = |run: &RunRecord| {
-            let was_put_off = run.end.is_some_and(|(outcome, _)| outcome == RunOutcome::Refused(Reason::Overloaded));
-            run.parent == Some(self.run.serial) && run.step.as_ref() == Some(&step.id) && !was_put_off
-        };
-        Ok(self.broker.store.chains_of(self.run.task).await?.into_iter().find(is_its))
     }
 
     async fn join(&self, run: RunRecord) -> Result<Reply, Error> {
@@ -227,6 +230,7 @@ impl Planner {
         let terms = Some(Box::new(Terms {
             narrowing: narrowing(step.timeout, step.tools.clone(), None)?,
             step: Some(step.id.clone()),
+            receives: None,
         }));
         let call =
             Call { terms, ..self.broker.call_with_headers(self.caller(), step.agent.clone(), &self.headers, lease) };

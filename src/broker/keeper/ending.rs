@@ -136,6 +136,13 @@ impl Keeper {
     }
 
     pub(super) fn explain(&self, fault: &Fault) -> Error {
+        // In a transfer the gateway's own refusal of credit or rate is about the caller.
+        if let Fault::Answered(error) = fault
+            && let Some(refusal) = error.as_refusal().filter(|_| self.is_transferred())
+            && matches!(refusal.reason, Reason::PaymentRequired | Reason::RateLimited)
+        {
+            return refusal.into();
+        }
         with_own_ids(fault.for_caller(&self.record.agent), &self.record)
     }
 
@@ -149,7 +156,8 @@ impl Keeper {
     }
 
     fn call_off(&mut self) {
-        let exchange = self.link.take().filter(|exchange| exchange.progress.is_sent());
+        let is_at_agent = self.run.as_ref().is_none_or(|run| run.detour().is_none());
+        let exchange = self.link.take().filter(|exchange| exchange.progress.is_sent() && is_at_agent);
         let Some(target) =
             self.broker.directory.load().target(&self.record.agent).filter(|_| self.can_ask_agent()).cloned()
         else {

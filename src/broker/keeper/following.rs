@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::Keeper;
 use super::run::Settlement;
 use crate::model::{Reason, Timestamp};
-use crate::protocol::{Code, Error, Event, TaskState};
+use crate::protocol::{Code, Error, Event, Role, SendRequest, TaskState};
 use crate::upstream::{Call, Exchange, Fault};
 
 /// The pause between polls is a tenth of the time spent polling, within these bounds.
@@ -95,6 +95,14 @@ impl Keeper {
                 self.broker.carry_out_plan(run.open().clone(), &self.record.task, self.behalf.passed.clone(), true),
                 Purpose::Send,
             );
+            return;
+        }
+        let asked = self.record.task.history.iter().rfind(|message| message.role == Role::User);
+        if let Some((run, message)) = self.run.as_ref().zip(asked)
+            && let Some(detour) = run.detour()
+        {
+            let (request, passed) = (Box::new(SendRequest::new(message.clone())), self.behalf.passed.clone());
+            self.link = Link::open(self.broker.take_detour((run.open(), detour), request, passed, true), Purpose::Send);
             return;
         }
         if self.record.agent_task.is_none() {

@@ -29,8 +29,9 @@ impl Keeper {
 
     pub(super) fn adopt(&self, event: &mut Event) {
         let own = &self.record.task;
-        // What a peer says that it has charged is not what this gateway's caller pays.
+        // What a peer says that it has charged is not what this gateway's caller pays. In a transfer it is.
         match event {
+            _ if self.is_transferred() => {}
             Event::Status(update) => _ = update.metadata.remove(PRICE_EXTENSION),
             Event::Task(task) if task.metadata.get(PRICE_EXTENSION).is_some() => {
                 _ = Arc::make_mut(task).metadata.remove(PRICE_EXTENSION)

@@ -13,9 +13,10 @@ use super::{Keeper, Until, Watcher};
 use crate::broker::Broker;
 use crate::broker::chain::Chain;
 use crate::broker::claims::Claim;
+use crate::broker::handoff::Detour;
 use crate::broker::open_runs::{OpenRun, Permit, Standing};
 use crate::model::{Lease, Money, Refusal, RunOutcome, RunRecord, Timestamp};
-use crate::protocol::{Message, SendRequest, Status, Task, TaskState, Text};
+use crate::protocol::{Message, Parts, SendRequest, Status, Task, TaskState, Text};
 use crate::store::{Change, First, OpenRunRecord, Phase};
 use crate::upstream::{Behalf, Call, Endpoint, Fault, Passed, Progress, RunContext};
 use crate::vault::Cipher;
@@ -41,6 +42,8 @@ pub(in crate::broker) struct Start {
     pub endpoint: Option<Arc<dyn Endpoint>>,
     /// The tasks that it refers to: the gateway's id, and the agent's.
     pub references: Vec<(Text, Text)>,
+    /// For the agent, after the message, and not for the task.
+    pub handback: Parts,
     /// Whether a direct reply, too, is to be kept as a task.
     pub wants_task: bool,
     pub watcher: Watcher,
@@ -156,6 +159,10 @@ impl Run {
         &self.permit.run
     }
 
+    pub(super) fn detour(&self) -> Option<&Detour> {
+        self.open().standing.detour.as_ref()
+    }
+
     pub(super) fn is_sent(&self) -> bool {
         self.progress.as_ref().map_or(self.stored_as_sent, |progress| progress.is_sent())
     }
@@ -225,6 +232,10 @@ impl Keeper {
         (self.behalf, self.run) = (self.behalf_in(run.as_deref()), run);
     }
 
+    pub(super) fn is_transferred(&self) -> bool {
+        self.run.as_ref().and_then(|run| run.detour()).is_some_and(Detour::is_transfer)
+    }
+
     fn behalf_in(&self, run: Option<&Run>) -> Behalf {
         let voucher =
             self.broker.voucher_for(&self.record.owner.caller, &self.record.agent, run.map(|run| &**run.open()));
@@ -242,6 +253,7 @@ impl Keeper {
             passed,
             endpoint,
             references,
+            handback,
             wants_task,
             watcher,
             lease,
@@ -277,12 +289,20 @@ impl Keeper {
             self.unsaved.hurry();
         }
 
+        request.message.parts.append(&handback);
         request.message.task_id = self.record.agent_task.clone();
         request.message.context_id = self.record.agent_context.clone();
         request.message.reference_task_ids = references.iter().map(|(_, at_agent)| at_agent.clone()).collect();
-        let exchange = match endpoint {
-            Some(endpoint) => endpoint.call(Call::Send { request, run: Some(context) }, self.behalf.clone()),
-            None => self.broker.carry_out_plan(run.open().clone(), &self.record.task, run.passed.clone(), false),
+        let exchange = match (endpoint, &run.open().standing.detour) {
+            (_, Some(detour)) => {
+                // From here on the task is not the agent's, so the agent is never asked about it.
+                self.record.agent_task = None;
+                self.broker.take_detour((run.open(), detour), request, run.passed.clone(), false)
+            }
+            (Some(endpoint), None) => endpoint.call(Call::Send { request, run: Some(context) }, self.behalf.clone()),
+            (None, None) => {
+                self.broker.carry_out_plan(run.open().clone(), &self.record.task, run.passed.clone(), false)
+            }
         };
         (run.progress, run.references, run.wants_task) = (Some(exchange.progress.clone()), references, wants_task);
         (self.link, self.pursuit) = (Link::open(exchange, Purpose::Send), Pursuit::new());

@@ -57,6 +57,10 @@ impl<'c> Batch<'_, 'c> {
                 )
             }
             Change::SetCurrency(currency) => self.run("REPLACE INTO marks VALUES ('currency', ?)", [currency]),
+            Change::PutHandoff(handoff) => {
+                self.run("REPLACE INTO handoffs VALUES (?, ?)", params![handoff.id.serial(), **handoff])
+            }
+            Change::DeleteHandoff { id } => self.run("DELETE FROM handoffs WHERE id = ?", [id.serial()]),
             Change::PutKey(key) => self.run(
                 "INSERT INTO keys VALUES (?, ?, ?, ?, ?, ?, ?)",
                 params![key.id, key.hash, key.principal, key.created, key.expires, key.rate, key.monthly_budget],

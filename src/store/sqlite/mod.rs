@@ -129,6 +129,16 @@ impl Store for SqliteStore {
         self.read(move |db| tasks::conversation(db, &owner, &agent, &context)).await
     }
 
+    async fn tasks_in(&self, thread: &Thread, limit: usize) -> Result<Vec<TaskRecord>> {
+        let (thread, bodies) = (thread.clone(), self.bodies.clone());
+        self.read(move |db| tasks::in_thread(db, &bodies, &thread, limit)).await
+    }
+
+    async fn runs_in(&self, thread: &Thread, limit: usize) -> Result<Vec<RunRecord>> {
+        let thread = thread.clone();
+        self.read(move |db| runs::in_thread(db, &thread, limit)).await
+    }
+
     async fn replay(&self, digest: Digest, now: Timestamp) -> Result<Option<(Id, i64)>> {
         match self.digests.candidates(digest) {
             Some(candidates) => Box::pin(self.read(move |db| candidates.confirm(db, now))).await,

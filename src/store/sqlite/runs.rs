@@ -1,9 +1,10 @@
 //! Reading run records.
 
-use rusqlite::{Connection, Row};
+use rusqlite::{Connection, Row, params};
 
 use super::columns::{Conditions, all, row_limit, text_at};
-use crate::model::{Id, Principal, RunRecord, Timestamp};
+use super::tasks::IN_THREAD;
+use crate::model::{Id, Principal, RunRecord, Thread, Timestamp};
 use crate::store::{Result, RunQuery};
 
 pub(super) const RUN_COLUMNS: &str = "id, owner, agent, parent, chain, depth, task, task_nonce, outcome, ended, price, charged, step, hidden, key, reference";
@@ -57,6 +58,14 @@ pub(super) fn chains_of(db: &Connection, task: Id) -> Result<Vec<RunRecord>> {
          ORDER BY id"
     );
     all(db, &sql, [task.serial(), task.nonce()], run_from)
+}
+
+pub(super) fn in_thread(db: &Connection, thread: &Thread, limit: usize) -> Result<Vec<RunRecord>> {
+    let sql = format!(
+        "WITH latest AS ({IN_THREAD}) SELECT {RUN_COLUMNS} FROM runs WHERE id IN latest
+         UNION ALL SELECT {RUN_COLUMNS} FROM runs WHERE task IN latest AND task != id ORDER BY id DESC LIMIT ?4"
+    );
+    all(db, &sql, params![thread.context.as_str(), thread.owner, thread.agent, row_limit(limit)], run_from)
 }
 
 pub(super) fn forget(db: &Connection, before: Timestamp) -> Result<bool> {

@@ -6,12 +6,14 @@ use rusqlite::{Connection, OptionalExtension, Row, params};
 
 use super::bodies::Bodies;
 use super::columns::{Conditions, all, id_at, row_limit};
-use crate::model::{Id, Owner, Principal, Timestamp};
+use crate::model::{Id, Owner, Principal, Thread, Timestamp};
 use crate::protocol::{Event, Task, TaskState, Text};
 use crate::store::{Conversation, Cursor, Cutoffs, Result, StoreError, TaskList, TaskQuery, TaskRecord};
 
 /// A page ends early once its tasks take this much.
 const PAGE_BYTES: usize = 16 << 20;
+pub(super) const IN_THREAD: &str = "SELECT id FROM tasks INDEXED BY tasks_by_context
+    WHERE context = ?1 AND owner = ?2 AND agent = ?3 ORDER BY id DESC LIMIT ?4";
 
 pub(super) fn by_serial(db: &Connection, bodies: &Bodies, serial: i64) -> Result<Option<TaskRecord>> {
     let mut statement = db.prepare_cached(
@@ -121,6 +123,18 @@ pub(super) fn conversation(
         Ok(Conversation { at_agent: row.get::<_, Option<String>>(3)?.map(Text::from), asking })
     };
     Ok(statement.query_row(params![context, owner, agent], read).optional()?)
+}
+
+pub(super) fn in_thread(db: &Connection, bodies: &Bodies, thread: &Thread, limit: usize) -> Result<Vec<TaskRecord>> {
+    let asked = params![thread.context.as_str(), thread.owner, thread.agent, row_limit(limit)];
+    let (mut records, mut bytes) = (Vec::new(), 0);
+    for serial in all(db, IN_THREAD, asked, |row| row.get(0))? {
+        if let Some(record) = if bytes <= PAGE_BYTES { by_serial(db, bodies, serial)? } else { None } {
+            bytes += record.task.size();
+            records.push(record);
+        }
+    }
+    Ok(records)
 }
 
 pub(super) fn open(db: &Connection, created_before: Timestamp, limit: usize) -> Result<Vec<Id>> {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt, stream};
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::AbortHandle;
 
 use super::{Received, Reply, Server, Value, card, free_port, json, pause, state};
@@ -36,6 +36,7 @@ struct Inner {
     script: Box<dyn Fn(Turn) -> BoxFuture<'static, ()> + Send + Sync>,
     tasks: Mutex<HashMap<String, Kept>>,
     gate: watch::Sender<bool>,
+    nudges: Notify,
 }
 
 struct Kept {
@@ -80,13 +81,24 @@ impl Agent {
         script: impl Fn(Turn) -> F + Send + Sync + 'static,
     ) -> Self {
         let script = Box::new(move |turn| script(turn).boxed());
-        let inner = Arc::new(Inner { traits, script, tasks: Mutex::default(), gate: watch::Sender::new(false) });
+        let inner = Arc::new(Inner {
+            traits,
+            script,
+            tasks: Mutex::default(),
+            gate: watch::Sender::new(false),
+            nudges: Notify::new(),
+        });
         Self { server: inner.clone().listen(port).await, inner }
     }
 
     /// Lets every task that is holding, or will, go on.
     pub fn release(&self) {
         self.inner.gate.send_replace(true);
+    }
+
+    /// Lets one task that waits, or will, go on.
+    pub fn nudge(&self) {
+        self.inner.nudges.notify_one();
     }
 
     /// Breaks every connection and is out of reach for a while. It keeps its tasks, which go on meanwhile.
@@ -198,6 +210,7 @@ impl Turn {
                 ("auth", _) => self.status("AUTH_REQUIRED", Some("Sign in elsewhere.")),
                 ("note", text) => self.status("WORKING", Some(text)),
                 ("sleep", millis) => pause(millis.parse().unwrap()).await,
+                ("wait", "") => self.inner.nudges.notified().await,
                 ("hold", _) => self.hold().await,
                 ("count", count) => (0..count.parse().unwrap()).for_each(|number: u32| self.say(&format!("{number},"))),
                 _ => self.say(step),

@@ -3,6 +3,7 @@
 mod agent;
 mod caller;
 mod clock;
+mod desk;
 mod gateway;
 mod grpc;
 mod issuer;
@@ -17,6 +18,7 @@ use std::time::{Duration, Instant};
 pub use agent::{Agent, Traits};
 pub use caller::{Caller, Events, answer_text, message, reason, state};
 pub use clock::Hurried;
+pub use desk::{Desk, handoff_told};
 pub use gateway::Legate;
 pub use issuer::{Issuer, SigningKey, changed, claims_of, seconds_now, signing_input};
 pub use operations::Team;

@@ -1,0 +1,122 @@
+//! Decides who answers a message: its agent, or someone to whom the conversation has been or must now be handed.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use serde_json::value::to_raw_value;
+
+use super::Handback;
+use crate::broker::Broker;
+use crate::broker::open_runs::OpenRun;
+use crate::config::AgentConfig;
+use crate::model::{Handoff, Id, Receiver, Releaser, RunRecord, Thread, Timestamp};
+use crate::policy;
+use crate::protocol::{Error, Message, Parts};
+
+const RELEASE_COMMAND: &str = "/release";
+/// How far back a turn that reached the agent is looked for, to know that it has been told of a release.
+const TURNS_LOOKED_AT: usize = 20;
+
+/// How the gateway serves a run in its agent's place. It is stored with the run.
+#[derive(Clone, Serialize, Deserialize)]
+pub(in crate::broker) enum Detour {
+    To(Arc<Handoff>),
+    /// The message only asks for the release of this handoff.
+    Back(Arc<Handoff>),
+}
+
+#[derive(Default)]
+pub(in crate::broker) struct Routed {
+    pub detour: Option<Detour>,
+    /// The handoff is yet to be made, if the message is admitted.
+    escalates: bool,
+    /// What the first agent is told with this message, which is its first since a release.
+    pub handback: Parts,
+}
+
+impl Detour {
+    /// The first agent has dropped out of a transfer, and so costs nothing and is no hop.
+    pub fn is_transfer(&self) -> bool {
+        matches!(self, Self::To(handoff) if handoff.transfer_price.is_some())
+    }
+
+    pub fn is_free(&self) -> bool {
+        self.is_transfer() || matches!(self, Self::Back(_))
+    }
+}
+
+impl Broker {
+    pub(in crate::broker) async fn route(
+        &self,
+        agent: &AgentConfig,
+        thread: Thread,
+        task: Id,
+        message: &Message,
+    ) -> Result<Routed, Error> {
+        let (text, latest) = (message.parts.to_text(), self.handoffs.latest(&thread).map(|entry| entry.handoff));
+        if let Some(open) = latest.clone().filter(|handoff| handoff.release.is_none()) {
+            let detour =
+                if text.trim().eq_ignore_ascii_case(RELEASE_COMMAND) { Detour::Back(open) } else { Detour::To(open) };
+            return Ok(Routed { detour: Some(detour), ..Routed::default() });
+        }
+        let release = latest.as_ref().and_then(|handoff| Some((&handoff.receiver, handoff.release.as_ref()?)));
+        let wanted = agent
+            .escalate
+            .iter()
+            .filter_map(|rule| rule.unresolved_turns)
+            .chain(release.map(|_| TURNS_LOOKED_AT))
+            .max();
+        let mut runs = match wanted.filter(|_| message.context_id.is_some() || message.task_id.is_some()) {
+            Some(count) => self.store.runs_in(&thread, count).await?,
+            None => Vec::new(),
+        };
+        runs.retain(|run| release.is_none_or(|(_, release)| run.serial > release.serial));
+
+        let is_unresolved = |run: &&RunRecord| run.end.is_some_and(|(outcome, _)| outcome.is_unresolved());
+        if let Some((rule, reason)) =
+            policy::escalation(&agent.escalate, &text, runs.iter().take_while(is_unresolved).count())
+        {
+            let handoff = Handoff { reason, ..self.new_handoff(thread, task, rule.to.clone()) };
+            return Ok(Routed { detour: Some(Detour::To(handoff.into())), escalates: true, ..Routed::default() });
+        }
+        let untold = release.filter(|_| !runs.iter().any(|run| run.charged || run.end.is_none()));
+        let news = untold.and_then(|(receiver, release)| {
+            let told =
+                json!({"from": receiver, "releasedBy": release.by, "values": release.values, "context": release.notes});
+            to_raw_value(&json!({"handoff": told})).ok()
+        });
+        Ok(Routed { handback: news.map(|news| Parts::data(&news)).unwrap_or_default(), ..Routed::default() })
+    }
+
+    /// Makes the change that an admitted message asks for.
+    pub(in crate::broker) async fn turn_aside(
+        self: &Arc<Self>,
+        routed: &Routed,
+        run: &Arc<OpenRun>,
+    ) -> Result<(), Error> {
+        match &routed.detour {
+            Some(Detour::To(new)) if routed.escalates => {
+                self.hand_off(Handoff::clone(new), run.clone()).await.map(drop)
+            }
+            Some(Detour::Back(open)) => {
+                self.release(open.thread.clone(), open.id, Releaser::Caller, Handback::default()).await.map(drop)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(in crate::broker) fn new_handoff(&self, thread: Thread, task: Id, receiver: Receiver) -> Handoff {
+        Handoff {
+            id: self.ids.next(Timestamp::now()),
+            thread,
+            task,
+            patience: receiver.usual_patience(),
+            receiver,
+            transfer_price: None,
+            reason: String::new(),
+            notes: String::new(),
+            release: None,
+        }
+    }
+}
