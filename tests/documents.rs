@@ -77,8 +77,9 @@ fn every_link_within_the_project_leads_somewhere() {
         {
             let (file, heading) = link.split_once('#').unwrap_or((link, ""));
             let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
-            let is_heading =
-                |line: &str| line.trim_start_matches(['#', ' ']).to_lowercase().replace(' ', "-") == heading;
+            let is_heading = |line: &str| {
+                line.trim_start_matches(['#', ' ']).to_lowercase().replace('`', "").replace(' ', "-") == heading
+            };
             assert!(
                 target.exists() && (heading.is_empty() || read(&target).lines().any(is_heading)),
                 "{}: {link}",

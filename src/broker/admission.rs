@@ -160,6 +160,7 @@ impl Broker {
             began_unlinked: claim.began_unlinked,
             trace: parent.as_ref().map(|run| run.standing.trace).or(call.trace).unwrap_or_else(TraceId::random),
             token: token_hash,
+            is_awaited: blocks,
             detour: detour.cloned(),
             receives,
             turn_of: turn_of(config, target, &call.caller),

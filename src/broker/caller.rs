@@ -87,6 +87,11 @@ impl Call {
         self.terms.as_ref()?.step.as_ref()
     }
 
+    /// Whether the gateway makes it, to pass a message on to a handoff's receiver.
+    pub(super) fn is_relayed(&self) -> bool {
+        self.terms.as_ref().is_some_and(|terms| terms.receives.is_some())
+    }
+
     pub(super) fn owner(&self) -> &Owner {
         &self.caller.claim.owner
     }

@@ -61,6 +61,8 @@ pub(super) struct Standing {
     pub key: Option<TokenHash>,
     /// The run whose one turn to delegate it has taken.
     pub turn_of: Option<i64>,
+    /// Whether its caller waits for its end.
+    pub is_awaited: bool,
     /// If the gateway serves it in its agent's place.
     pub detour: Option<Detour>,
     /// The handoff that its agent has received.

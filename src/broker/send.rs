@@ -140,16 +140,21 @@ impl Broker {
         let names_ids =
             message.task_id.is_some() || message.context_id.is_some() || !message.reference_task_ids.is_empty();
         let setting = if names_ids { Box::pin(self.setting(&call, message)).await? } else { Setting::default() };
-        let blocks = !matches!(watcher, Watcher::Waiter { returns_early: true, .. });
+        let blocks = match call.caller.run.as_ref().filter(|_| call.is_relayed()) {
+            Some(outer) => outer.standing.is_awaited,
+            None => !matches!(watcher, Watcher::Waiter { returns_early: true, .. }),
+        };
         let now = Timestamp::now();
         let run = self.ids.next(now);
         let id = setting.task.unwrap_or(run);
         let new_task = setting.task.is_none().then(|| self.new_task(id, &call, message, &setting, now));
         let mut routed = Routed::default();
-        if let Some(agent) = agent.filter(|agent| agent.may_hand_off() && !setting.is_one_off) {
+        if let Some(agent) =
+            agent.filter(|agent| (agent.may_hand_off() || !self.handoffs.is_empty()) && !setting.is_one_off)
+        {
             let context = new_task.as_ref().map_or(&setting.context, |record| &record.task.context_id).clone();
             let thread = Thread { owner: call.owner().clone(), agent: call.agent.clone(), context };
-            routed = Box::pin(self.route(agent, thread, id, message)).await?;
+            routed = Box::pin(self.route(agent, thread, id, message, call.is_relayed())).await?;
         }
         let admitted = self.admit(config, agent, &call, (id, run.serial()), blocks, routed.detour.as_ref());
         let Admitted { mut permit, token, record } = match admitted {
@@ -239,8 +244,9 @@ impl Broker {
             setting.is_one_off = !record.resumable;
         } else if let Some(context) = &message.context_id {
             let known = self.store.conversation(call.owner(), &call.agent, context).await?;
-            setting.is_one_off = known.is_none() && call.caller.serves_anonymous();
-            setting.task = known.as_ref().and_then(|known| known.asking).filter(|_| call.terms.is_some());
+            setting.is_one_off = known.is_none() && call.caller.serves_anonymous() && !call.is_relayed();
+            setting.task =
+                known.as_ref().and_then(|known| known.asking).filter(|_| call.terms.is_some() && !call.is_relayed());
             setting.context = context.clone();
             let known = known.and_then(|known| known.at_agent);
             setting.agent_context =

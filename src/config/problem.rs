@@ -95,14 +95,16 @@ impl<'a> Source<'a> {
     fn lookalike_in(&self, span: Range<usize>) -> Option<&'static str> {
         let (start, end) = (span.start.saturating_sub(1), span.end.saturating_add(1));
         let near = &self.text[self.text.floor_char_boundary(start)..self.text.ceil_char_boundary(end)];
-        near.trim_start_matches('\n').lines().next()?.chars().take_while(|character| *character != '#').find_map(|character| match character {
-            '\u{2018}'..='\u{201f}' => Some("this line has curly quotes; type straight ones (\")"),
-            '\u{200b}' | '\u{feff}' => Some("this line has an invisible character; type it again"),
-            _ if character.is_whitespace() && !character.is_ascii() => {
-                Some("this line has a non-breaking or other special space; type a plain one")
-            }
-            _ => None,
-        })
+        near.trim_start_matches('\n').lines().next()?.chars().take_while(|character| *character != '#').find_map(
+            |character| match character {
+                '\u{2018}'..='\u{201f}' => Some("this line has curly quotes; type straight ones (\")"),
+                '\u{200b}' | '\u{feff}' => Some("this line has an invisible character; type it again"),
+                _ if character.is_whitespace() && !character.is_ascii() => {
+                    Some("this line has a non-breaking or other special space; type a plain one")
+                }
+                _ => None,
+            },
+        )
     }
 
     fn problem(&self, span: Option<Range<usize>>, cause: String) -> Problem {

@@ -48,15 +48,23 @@ pub struct Handoff {
     pub notes: String,
     /// How long the conversation may be silent.
     pub patience: Duration,
+    /// From an earlier release, of which the first agent had not been told when this one began.
+    pub untold: Handback,
     pub release: Option<Release>,
 }
 
-/// How control returned, and what the first agent is to be told.
+/// How control returned.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Release {
     /// The serial of its audit record.
     pub serial: i64,
     pub by: Releaser,
+    pub handback: Handback,
+}
+
+/// What the first agent is to be told.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Handback {
     pub values: serde_json::Map<String, serde_json::Value>,
     pub notes: String,
 }
@@ -68,6 +76,13 @@ pub enum Releaser {
     Owner,
     Caller,
     Timeout,
+}
+
+impl Handback {
+    pub fn updated_by(mut self, newer: Self) -> Self {
+        self.values.extend(newer.values);
+        Self { values: self.values, notes: if newer.notes.is_empty() { self.notes } else { newer.notes } }
+    }
 }
 
 impl Receiver {

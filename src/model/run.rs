@@ -72,7 +72,7 @@ impl RunOutcome {
 
     /// Whether the caller is left without what it asked for.
     pub fn is_unresolved(self) -> bool {
-        matches!(self, Self::Failed | Self::Rejected | Self::InputRequired)
+        matches!(self, Self::Failed | Self::Error | Self::Rejected | Self::InputRequired)
     }
 
     pub fn name(self) -> &'static str {

@@ -77,6 +77,23 @@ impl Parts {
         found
     }
 
+    /// Whether any part's data is an object with this member, in any letter case.
+    pub(crate) fn has_data_member(&self, name: &str) -> bool {
+        let mut has = false;
+        self.for_each(|part| {
+            // One that cannot be read is not known to lack it.
+            let members = part
+                .data
+                .0
+                .filter(|data| data.get().starts_with('{'))
+                .map(|data| json::from_outside::<Fields>(data.get()));
+            has |= members.is_some_and(|read| {
+                read.ok().is_none_or(|members| members.iter().any(|(its, _)| its.eq_ignore_ascii_case(name)))
+            });
+        });
+        has
+    }
+
     /// Its files and data.
     pub fn without_text(&self) -> Self {
         let mut rest = Self::default();
@@ -91,7 +108,7 @@ impl Parts {
     /// The size of each file that it holds as bytes.
     pub fn file_sizes(&self) -> Vec<usize> {
         let mut sizes = Vec::new();
-        let is_digit = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/-_".contains(byte);
+        let is_digit = |byte: &u8| byte.is_ascii_alphanumeric() | matches!(byte, b'+' | b'/' | b'-' | b'_');
         if memchr::memmem::find(&self.json, b"\"raw\":").is_some() {
             self.for_each(|part| sizes.extend(part.raw.map(|raw| raw.get().bytes().filter(is_digit).count() * 3 / 4)));
         }

@@ -51,3 +51,24 @@ async fn a_message_that_is_refused_escalates_nothing() {
     assert_eq!(reason(&desk.app.send("help").await), "PAYMENT_REQUIRED");
     assert!(desk.inbox().await.is_empty());
 }
+
+#[tokio::test]
+async fn messages_that_escalate_together_share_one_handoff_and_no_handback_is_lost() {
+    let desk = Desk::start(r#"escalate = [{ keywords = ["tax"], to = "acme/expert" }]"#).await;
+    futures_util::future::join_all((0..4).map(|_| desk.say("tax"))).await;
+    let got = desk.expert.messages();
+    assert!(got.len() == 4 && got.iter().all(|run| run.message()["contextId"] == got[0].message()["contextId"]));
+    desk.within(&desk.expert, "handoff_release", json!({"values": {"verified": true}})).await;
+    for text in ["tax", "/release", "hello"] {
+        desk.say(text).await;
+    }
+    assert_eq!(handoff_told(&desk.front)["values"], json!({"verified": true}));
+}
+
+#[tokio::test]
+async fn an_escalation_that_policy_refuses_does_not_take_the_conversation() {
+    let desk = Desk::start(r#"escalate = [{ keywords = ["tax"], to = "acme/expert" }]"#).await;
+    desk.legate.edit("inbound = [\"acme/front\"]", "inbound = []").await;
+    assert_eq!(reason(&desk.app.rpc("SendMessage", json!({"message": Desk::turn("tax")})).await), "AGENT_UNAVAILABLE");
+    assert_eq!(answer_text(&desk.say("hello").await), "hello");
+}

@@ -65,3 +65,11 @@ async fn a_caller_whose_credit_is_spent_is_told_so_after_a_transfer() {
     desk.hand_off(transfer_to("acme/expert")).await;
     assert_eq!(reason(&desk.app.rpc("SendMessage", json!({"message": Desk::turn("hello")})).await), "PAYMENT_REQUIRED");
 }
+
+#[tokio::test]
+async fn a_transfer_keeps_the_tools_of_its_edge() {
+    let desk = Desk::start("handoff = [\"agent\"]\ndelegates = { \"acme/expert\" = { tools = [\"read\"] } }").await;
+    desk.hand_off(transfer_to("acme/expert")).await;
+    desk.say("hello").await;
+    assert_eq!(desk.expert.messages()[0].header("legate-tools"), Some("read"));
+}

@@ -5,9 +5,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{Invocation, Method, Timeout, invalid};
-use crate::broker::handoff::Handback;
 use crate::broker::tasks::task_not_found;
-use crate::model::{Channel, Handoff, Principal, Reason, Receiver, Releaser, Thread};
+use crate::model::{Channel, Handback, Handoff, Principal, Reason, Receiver, Releaser, Thread};
 use crate::protocol::{Code, Error};
 
 /// For all that is said with a request or a release, which is held in memory.
@@ -88,16 +87,7 @@ impl Method for Request {
             .map_or(first.price, |cap| cap.min(first.price));
         let patience = self.timeout.map_or(usual.patience, |timeout| timeout.0.0);
         let handoff = Handoff { reason, notes, patience, transfer_price: is_transfer.then_some(paid), ..usual };
-        if handoff.receiver.agent().is_some() {
-            let target = match broker.may_relay(&directory, &call, &handoff) {
-                Ok(target) => target,
-                Err(denial) => return Err(broker.deny(&directory, &call, denial).await.into()),
-            };
-            let placed = broker.place(&directory.config, Some(&target.config), &call, true, &broker.open_runs.lock());
-            if let Err(refusal) = placed {
-                return Err(broker.refuse(&directory, &call, refusal).await);
-            }
-        }
+        broker.check_start(&directory, &call, &handoff).await?;
         let open = broker.hand_off(handoff.clone(), run).await?;
         if (&open.receiver, open.transfer_price) != (&handoff.receiver, handoff.transfer_price) {
             return Err(cannot(&format!("this conversation is already handed to {}", open.receiver)));

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 
+use super::Entry;
 use super::transcript::Turn;
-use super::{Entry, Handback};
 use crate::broker::Broker;
 use crate::broker::keeper::Command;
-use crate::model::{Handoff, Id, Principal, Receiver, Releaser, Timestamp};
+use crate::model::{Handback, Handoff, Id, Principal, Receiver, Releaser, Timestamp};
 use crate::protocol::{Code, Error, Event, Message, Role, Status, StatusUpdate, TaskState, Text};
 use crate::upstream::Exchange;
 

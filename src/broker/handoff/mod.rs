@@ -20,7 +20,7 @@ pub(super) use routing::{Detour, Routed};
 use super::Broker;
 use super::admission::stopping;
 use super::open_runs::OpenRun;
-use crate::model::{Handoff, Id, Money, Owner, Release, Releaser, RunOutcome, RunRecord, Thread, Timestamp};
+use crate::model::{Handback, Handoff, Id, Money, Owner, Release, Releaser, RunOutcome, RunRecord, Thread, Timestamp};
 use crate::protocol::Error;
 use crate::store::{self, Change, First};
 
@@ -41,17 +41,14 @@ struct Entry {
     look_again: Timestamp,
 }
 
-/// What a receiver passes back.
-#[derive(Default)]
-pub(super) struct Handback {
-    pub values: serde_json::Map<String, serde_json::Value>,
-    pub notes: String,
-}
-
 impl Handoffs {
     pub fn new(stored: Vec<Handoff>) -> Self {
         let entries = stored.into_iter().map(|handoff| (handoff.thread.clone(), Entry::new(handoff.into())));
         Self { latest: Mutex::new(entries.collect()), changing: Default::default() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.latest.lock().is_empty()
     }
 
     fn latest(&self, thread: &Thread) -> Option<Entry> {
@@ -114,7 +111,7 @@ impl Broker {
                 return Ok(false);
             };
             let serial = broker.ids.next(Timestamp::now()).serial();
-            let release = Some(Release { serial, by, values: back.values, notes: back.notes });
+            let release = Some(Release { serial, by, handback: open.handoff.untold.clone().updated_by(back) });
             let handoff = Arc::new(Handoff { release, ..Handoff::clone(&open.handoff) });
             let step = Some(format!("by {by:?}").to_lowercase().into());
             let record = RunRecord { step, ..audit_record(&handoff, serial, RunOutcome::Released) };
@@ -159,7 +156,11 @@ impl Broker {
     ) -> Result<(), Error> {
         self.change_handoffs(move |broker| async move {
             for Entry { handoff, released, .. } in broker.handoffs.all(|entry| is_meant(&entry.handoff)) {
-                broker.store.commit(vec![Change::DeleteHandoff { id: handoff.id }]).await?;
+                let ending =
+                    || audit_record(&handoff, broker.ids.next(Timestamp::now()).serial(), RunOutcome::Released);
+                let mut changes = vec![Change::DeleteHandoff { id: handoff.id }];
+                changes.extend(handoff.release.is_none().then(ending).map(audited));
+                broker.store.commit(changes).await?;
                 broker.handoffs.latest.lock().remove(&handoff.thread);
                 released.cancel();
             }

@@ -18,14 +18,18 @@ use crate::broker::identity::Proof;
 use crate::broker::keeper::{Command, Until, Watcher};
 use crate::broker::open_runs::OpenRun;
 use crate::broker::{Broker, Call, Caller};
-use crate::model::{Handoff, Owner, Principal, Reason};
-use crate::policy::{self, Claim};
-use crate::protocol::{Error, Event, Message, Parts, ProtocolError, Role, SendRequest, Task, TaskState};
+use crate::model::{Handoff, Owner, Principal, Reason, RunOutcome};
+use crate::policy::{self, Claim, Narrowing};
+use crate::protocol::{Code, Error, Event, Message, Parts, ProtocolError, Role, SendRequest, Task, TaskState, Text};
 use crate::upstream::{Directory, Exchange, Fault, Passed, Target};
 
 const STEP: &str = "handoff";
 const RELEASED: &str = "The conversation is back with the agent.";
+const NOT_ANSWERED: &str =
+    "the agent that this conversation is handed to did not answer; the operator's audit says why";
 const RETRY: Duration = Duration::from_millis(500);
+
+type Events = mpsc::UnboundedSender<Result<Event, Fault>>;
 
 struct Relay {
     broker: Arc<Broker>,
@@ -48,103 +52,136 @@ impl Broker {
             let end = status(TaskState::Completed, Some(Message::new(Role::Agent, RELEASED)));
             return Exchange::own(stream::iter([Ok(end)]).boxed());
         };
+        // Messages that escalate at the same time each bring a handoff, of which only one was made.
+        let made = self.handoffs.open_in(&handoff.thread).map(|entry| entry.handoff);
+        let is_alike =
+            |made: &&Arc<Handoff>| (&made.receiver, made.transfer_price) == (&handoff.receiver, handoff.transfer_price);
+        let handoff = made.as_ref().filter(is_alike).unwrap_or(handoff);
         let Some(receiver) = handoff.receiver.agent().cloned() else { return self.wait_for_person(handoff, run.task) };
         let relay =
             Relay { broker: self.clone(), run: run.clone(), handoff: handoff.clone(), receiver, request, passed };
         Exchange::spawned(|events| relay.pass_on(events, is_resumed))
     }
 
-    /// Whether the first agent, acting as `first`, may pass this conversation's messages to the receiver now.
-    pub(in crate::broker) fn may_relay<'a>(
-        &self,
+    /// Whether the first agent, whose call `first` is, may pass this conversation's messages to the receiver now.
+    pub(super) async fn authorize_relay<'a>(
+        self: &Arc<Self>,
         directory: &'a Directory,
         first: &Call,
         handoff: &Handoff,
-    ) -> Result<&'a Target, crate::broker::admission::Denial> {
-        let target = self.authorize(directory, &first.caller, &first.agent)?;
-        if handoff.transfer_price.is_some() {
-            let payer = handoff.thread.owner.caller.org();
-            policy::authorize_transfer(&directory.config, &first.caller.claim, payer, &target.config)?;
+    ) -> Result<&'a Target, Error> {
+        let authorized = self.authorize(directory, &first.caller, &first.agent).and_then(|target| {
+            if handoff.transfer_price.is_some() {
+                let payer = handoff.thread.owner.caller.org();
+                policy::authorize_transfer(&directory.config, &first.caller.claim, payer, &target.config)?;
+            }
+            Ok(target)
+        });
+        match authorized {
+            Ok(target) => Ok(target),
+            Err(denial) => Err(self.deny(directory, first, denial).await.into()),
         }
-        Ok(target)
+    }
+
+    /// The run's agent, or its caller, as one who calls beneath it.
+    pub(super) fn caller_within(&self, run: &Arc<OpenRun>, name: &Principal) -> Caller {
+        let owner = Owner { caller: name.clone(), requester: run.owner.requester.clone() };
+        let proof = if *name == run.agent { Proof::Own } else { self.proof_behind(run) };
+        Caller::new(Claim { owner, began_unlinked: run.standing.began_unlinked }, Some(run.clone()), proof)
     }
 }
 
 impl Relay {
-    async fn pass_on(self, events: mpsc::UnboundedSender<Result<Event, Fault>>, mut may_have_begun: bool) {
+    async fn pass_on(self, events: Events, mut may_have_begun: bool) {
         let error = loop {
-            let mut feed = match self.open(may_have_begun).await {
-                Ok(feed) => feed.into_stream().boxed(),
-                Err(error) if may_have_begun && error.reason() == Some(Reason::Overloaded) => {
-                    stream::iter([Err(error)]).boxed()
-                }
+            let followed = match self.open(may_have_begun).await {
+                Ok(feed) => self.follow(feed, &events).await,
+                Err(error) if !may_have_begun => break error,
+                Err(error) => Err(error),
+            };
+            match followed {
+                Ok(()) => return,
+                // A gateway that is stopping or behind has dropped the stream, and the receiver works on.
+                Err(error) if error.reason() == Some(Reason::Overloaded) => tokio::time::sleep(RETRY).await,
                 Err(error) => break error,
-            };
-            let error = loop {
-                match feed.next().await {
-                    Some(Ok(event)) => _ = events.send(Ok(without_ids(Arc::unwrap_or_clone(event)))),
-                    Some(Err(error)) => break error,
-                    None => return,
-                }
-            };
-            // A gateway that is stopping or behind has dropped the stream, and the receiver works on.
-            if error.reason() != Some(Reason::Overloaded) {
-                break error;
             }
             may_have_begun = true;
-            tokio::time::sleep(RETRY).await;
         };
-        let _ = events.send(Err(Fault::Answered(ProtocolError {
-            code: error.code(),
-            message: error.to_string(),
-            data: None,
-        })));
+        let _ = events.send(Err(as_fault(&error)));
+    }
+
+    async fn follow(&self, feed: Feed, events: &Events) -> Result<(), Error> {
+        let mut feed = feed.into_stream().boxed();
+        while let Some(event) = feed.next().await.transpose()? {
+            // An end that is the gateway's own word is not the receiver's answer, and may name the receiver.
+            if event.status().is_some_and(|status| matches!(status.state, TaskState::Failed | TaskState::Canceled)) {
+                match self.broker.run_of_step(&self.run, STEP).await?.and_then(|run| run.end) {
+                    Some((RunOutcome::Refused(reason), _)) if reason != Reason::Overloaded => {
+                        return Err(reason.because("").into());
+                    }
+                    Some((RunOutcome::Error, _)) => return Err(Code::Internal.error(NOT_ANSWERED).into()),
+                    _ => {}
+                }
+            }
+            let _ = events.send(Ok(without_ids(Arc::unwrap_or_clone(event))));
+        }
+        Ok(())
     }
 
     async fn open(&self, may_have_begun: bool) -> Result<Feed, Error> {
         let (broker, directory, (writer, feed)) = (&self.broker, self.broker.directory.load_full(), feed());
-        let (watcher, first) = (Watcher::stream(writer, Until::RunEnds, None), self.call_by(&self.run.agent));
-        let payer = if self.handoff.transfer_price.is_some() {
-            self.call_by(&self.run.owner.caller)
-        } else {
-            self.call_by(&self.run.agent)
-        };
+        let (watcher, first) =
+            (Watcher::stream(writer, Until::RunEnds, None), self.call_by(&self.run.agent, &directory));
+        let payer = if self.handoff.transfer_price.is_some() { &self.run.owner.caller } else { &self.run.agent };
+        let call = self.call_by(payer, &directory);
         let begun = if may_have_begun { broker.run_of_step(&self.run, STEP).await? } else { None };
         if let Some((task, run)) = begun.and_then(|run| Some((run.task?, run.serial))) {
-            broker.tell(
-                task,
-                Command::Join { run, caller: payer.caller, agent: payer.agent, push_config: None, watcher },
-            );
+            broker
+                .tell(task, Command::Join { run, caller: call.caller, agent: call.agent, push_config: None, watcher });
             return Ok(feed);
         }
-        let target = match broker.may_relay(&directory, &first, &self.handoff) {
-            Ok(target) => target,
-            Err(denial) => return Err(broker.deny(&directory, &first, denial).await.into()),
-        };
-        let context = self.handoff.id.to_text();
-        let mut message = Message {
-            task_id: None,
-            context_id: Some(context.clone()),
-            reference_task_ids: Vec::new(),
-            ..self.request.message.clone()
-        };
-        if broker.store.conversation(payer.owner(), &self.receiver, &context).await?.is_none() {
+        let (target, context) =
+            (broker.authorize_relay(&directory, &first, &self.handoff).await?, self.handoff.id.to_text());
+        let (task_id, context_id) = (self.asking_task().await?, Some(context.clone()));
+        let mut message =
+            Message { task_id, context_id, reference_task_ids: Vec::new(), ..self.request.message.clone() };
+        if broker.store.conversation(call.owner(), &self.receiver, &context).await?.is_none() {
             message.parts.append(&self.introduction().await?);
         }
         let (configuration, extra) = (self.request.configuration.clone(), self.request.extra.clone());
         let request = Box::new(SendRequest { configuration, extra, ..SendRequest::new(message) });
-        broker.dispatch(&directory, Some(target), payer, request, watcher, None).await?;
+        broker.dispatch(&directory, Some(target), call, request, watcher, None).await?;
         Ok(feed)
     }
 
-    fn call_by(&self, name: &Principal) -> Call {
-        let (run, headers) = (&self.run, self.passed.as_ref().map(|passed| passed.to_map()).unwrap_or_default());
-        let owner = Owner { caller: name.clone(), requester: run.owner.requester.clone() };
-        let proof = if *name == run.agent { Proof::Own } else { self.broker.proof_behind(run) };
-        let caller =
-            Caller::new(Claim { owner, began_unlinked: run.standing.began_unlinked }, Some(run.clone()), proof);
-        let terms = Terms { step: Some(STEP.into()), receives: Some(self.handoff.clone()), ..Terms::default() };
-        let call = self.broker.call_with_headers(caller, self.receiver.clone(), &headers, self.broker.budget.lease());
+    /// The receiver's task whose question this run answers.
+    async fn asking_task(&self) -> Result<Option<Text>, Error> {
+        if self.run.serial == self.run.task.serial() {
+            return Ok(None);
+        }
+        let runs = self.broker.store.chains_of(self.run.task).await?;
+        let own: Vec<_> = runs.iter().filter(|run| run.task == Some(self.run.task)).map(|run| run.serial).collect();
+        let onward = runs
+            .iter()
+            .filter(|run| run.step.as_deref() == Some(STEP) && run.parent.is_some_and(|parent| own.contains(&parent)));
+        let Some(task) = onward.filter_map(|run| run.task).next_back() else { return Ok(None) };
+        let asks = |task: &Task| task.status.state.is_interrupted() && task.context_id == self.handoff.id.to_text();
+        Ok(self.broker.read_task(task).await?.filter(|record| asks(&record.task)).map(|record| record.task.id.clone()))
+    }
+
+    fn call_by(&self, name: &Principal, directory: &Directory) -> Call {
+        let (broker, run) = (&self.broker, &self.run);
+        // The edge's tools hold in a transfer too, or the first agent could lift them by its choice of mode.
+        let edge = directory.config.agents.get(&run.agent).and_then(|first| first.delegates.get(&self.receiver));
+        let narrowing = Narrowing { tools: edge.and_then(|edge| edge.tools.clone()), ..Narrowing::default() };
+        let terms = Terms { narrowing, step: Some(STEP.into()), receives: Some(self.handoff.clone()) };
+        let headers = self.passed.as_ref().map(|passed| passed.to_map()).unwrap_or_default();
+        let call = broker.call_with_headers(
+            broker.caller_within(run, name),
+            self.receiver.clone(),
+            &headers,
+            broker.budget.lease(),
+        );
         Call { terms: Some(Box::new(terms)), ..call }
     }
 
@@ -154,6 +191,15 @@ impl Relay {
             json!({"handoff": {"reason": self.handoff.reason, "context": self.handoff.notes, "conversation": turns}});
         Ok(to_raw_value(&told).map(|told| Parts::data(&told)).unwrap_or_default())
     }
+}
+
+/// The caller is not to learn who the receiver is, so of a refusal it gets only the reason, unless that is about money.
+pub(super) fn as_fault(error: &Error) -> Fault {
+    let message = match error.reason() {
+        None | Some(Reason::PaymentRequired | Reason::RateLimited) => error.to_string(),
+        Some(reason) => reason.because(NOT_ANSWERED).to_string(),
+    };
+    Fault::Answered(ProtocolError { code: error.code(), message, data: None })
 }
 
 /// The keeper would take the onward task's ids for the first agent's, and its history holds the introduction.

@@ -6,13 +6,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use serde_json::value::to_raw_value;
 
-use super::Handback;
-use crate::broker::Broker;
+use super::relay::as_fault;
 use crate::broker::open_runs::OpenRun;
+use crate::broker::{Broker, Call};
 use crate::config::AgentConfig;
-use crate::model::{Handoff, Id, Receiver, Releaser, RunRecord, Thread, Timestamp};
+use crate::model::{Handback, Handoff, Id, Receiver, Releaser, RunRecord, Thread, Timestamp};
 use crate::policy;
-use crate::protocol::{Error, Message, Parts};
+use crate::protocol::{Code, Error, Message, Parts};
+use crate::upstream::Directory;
 
 const RELEASE_COMMAND: &str = "/release";
 /// How far back a turn that reached the agent is looked for, to know that it has been told of a release.
@@ -53,8 +54,18 @@ impl Broker {
         thread: Thread,
         task: Id,
         message: &Message,
+        is_relayed: bool,
     ) -> Result<Routed, Error> {
-        let (text, latest) = (message.parts.to_text(), self.handoffs.latest(&thread).map(|entry| entry.handoff));
+        let latest = self.handoffs.latest(&thread).map(|entry| entry.handoff);
+        if latest.is_none() && !agent.may_hand_off() {
+            return Ok(Routed::default());
+        }
+        if !is_relayed && message.parts.has_data_member("handoff") {
+            let advice =
+                "Invalid params: at this agent, only the gateway sends a data part with the member \"handoff\"";
+            return Err(Code::InvalidParams.error(advice).into());
+        }
+        let text = message.parts.to_text();
         if let Some(open) = latest.clone().filter(|handoff| handoff.release.is_none()) {
             let detour =
                 if text.trim().eq_ignore_ascii_case(RELEASE_COMMAND) { Detour::Back(open) } else { Detour::To(open) };
@@ -73,17 +84,18 @@ impl Broker {
         };
         runs.retain(|run| release.is_none_or(|(_, release)| run.serial > release.serial));
 
+        let untold = release.filter(|_| !runs.iter().any(|run| run.charged || run.end.is_none()));
         let is_unresolved = |run: &&RunRecord| run.end.is_some_and(|(outcome, _)| outcome.is_unresolved());
         if let Some((rule, reason)) =
             policy::escalation(&agent.escalate, &text, runs.iter().take_while(is_unresolved).count())
         {
-            let handoff = Handoff { reason, ..self.new_handoff(thread, task, rule.to.clone()) };
+            let untold = untold.map(|(_, release)| release.handback.clone()).unwrap_or_default();
+            let handoff = Handoff { reason, untold, ..self.new_handoff(thread, task, rule.to.clone()) };
             return Ok(Routed { detour: Some(Detour::To(handoff.into())), escalates: true, ..Routed::default() });
         }
-        let untold = release.filter(|_| !runs.iter().any(|run| run.charged || run.end.is_none()));
         let news = untold.and_then(|(receiver, release)| {
             let told =
-                json!({"from": receiver, "releasedBy": release.by, "values": release.values, "context": release.notes});
+                json!({"from": receiver, "releasedBy": release.by, "values": release.handback.values, "context": release.handback.notes});
             to_raw_value(&json!({"handoff": told})).ok()
         });
         Ok(Routed { handback: news.map(|news| Parts::data(&news)).unwrap_or_default(), ..Routed::default() })
@@ -97,12 +109,35 @@ impl Broker {
     ) -> Result<(), Error> {
         match &routed.detour {
             Some(Detour::To(new)) if routed.escalates => {
+                if let Some(receiver) = new.receiver.agent() {
+                    let first = Call::new(self.caller_within(run, &run.agent), receiver.clone(), self.budget.lease());
+                    let checked = self.check_start(&self.directory.load_full(), &first, new).await;
+                    checked.map_err(|error| as_fault(&error).for_caller(&run.agent))?;
+                }
                 self.hand_off(Handoff::clone(new), run.clone()).await.map(drop)
             }
             Some(Detour::Back(open)) => {
                 self.release(open.thread.clone(), open.id, Releaser::Caller, Handback::default()).await.map(drop)
             }
             _ => Ok(()),
+        }
+    }
+
+    /// Refuses a handoff whose first message would be refused. `first` is the first agent's call to the receiver.
+    pub(in crate::broker) async fn check_start(
+        self: &Arc<Self>,
+        directory: &Directory,
+        first: &Call,
+        handoff: &Handoff,
+    ) -> Result<(), Error> {
+        if handoff.receiver.agent().is_none() {
+            return Ok(());
+        }
+        let target = self.authorize_relay(directory, first, handoff).await?;
+        let placed = self.place(&directory.config, Some(&target.config), first, true, &self.open_runs.lock());
+        match placed {
+            Ok(_) => Ok(()),
+            Err(refusal) => Err(self.refuse(directory, first, refusal).await),
         }
     }
 
@@ -116,6 +151,7 @@ impl Broker {
             transfer_price: None,
             reason: String::new(),
             notes: String::new(),
+            untold: Handback::default(),
             release: None,
         }
     }
