@@ -227,3 +227,20 @@ fn only_addresses_of_the_public_internet_are_public() {
         }
     }
 }
+
+#[test]
+fn inputs_that_fuzzing_found_are_read_rightly() {
+    let first_event = |stream: &'static str| {
+        let mut decoder = sse::Decoder::new(3);
+        decoder.feed(stream.into());
+        decoder.next_event()
+    };
+    assert_eq!(first_event("\n\u{feff}data:x\n\n"), Ok(None));
+    assert_eq!(first_event("data:abc\n\n"), Ok(Some("abc".into())));
+    assert_eq!(first_event("data:abcd\n\n"), Err(sse::EventTooLarge));
+    assert!("3ns".parse::<legate::config::Span>().is_err());
+
+    let read = |json: &[u8]| serde_json::from_slice::<Event>(json).unwrap();
+    let message = read(br#"{"message":{"messageId":"m","parts":[{"text":"t","metadata":{}}]}}"#);
+    assert_eq!(read(&message.to_json(Version::V0_3)), message);
+}
