@@ -154,7 +154,7 @@ impl Broker {
         {
             let context = new_task.as_ref().map_or(&setting.context, |record| &record.task.context_id).clone();
             let thread = Thread { owner: call.owner().clone(), agent: call.agent.clone(), context };
-            routed = Box::pin(self.route(agent, thread, id, message, call.is_relayed())).await?;
+            routed = Box::pin(self.route(agent, thread, id, message)).await?;
         }
         let admitted = self.admit(config, agent, &call, (id, run.serial()), blocks, routed.detour.as_ref());
         let Admitted { mut permit, token, record } = match admitted {

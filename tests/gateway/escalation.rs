@@ -62,7 +62,7 @@ async fn messages_that_escalate_together_share_one_handoff_and_no_handback_is_lo
     for text in ["tax", "/release", "hello"] {
         desk.say(text).await;
     }
-    assert_eq!(handoff_told(&desk.front)["values"], json!({"verified": true}));
+    assert_eq!(handback_told(&desk.front)["values"], json!({"verified": true}));
 }
 
 #[tokio::test]

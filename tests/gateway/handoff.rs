@@ -66,9 +66,9 @@ async fn control_returns_in_four_ways_and_the_first_agent_is_told_once() {
             _ => until("it times out", async || desk.inbox().await.is_empty()).await,
         }
         desk.say("again").await;
-        assert_eq!(handoff_told(&desk.front), told);
+        assert_eq!(handback_told(&desk.front), told);
         desk.say("/release").await;
-        assert_eq!((handoff_told(&desk.front), desk.front.messages().len()), (Value::Null, 3), "{way}");
+        assert_eq!((handback_told(&desk.front), desk.front.messages().len()), (Value::Null, 3), "{way}");
         assert!(
             desk.front
                 .messages()
@@ -154,7 +154,7 @@ async fn a_person_answers_from_the_inbox_and_what_still_waits_at_a_release_is_no
     assert_eq!((desk.legate.charged_calls().await, desk.front.messages().len()), (2, 1));
     assert_has!(desk.legate.fails(&format!("inbox release {id}")).await, "no open handoff");
     desk.say("thanks").await;
-    assert_eq!(handoff_told(&desk.front)["context"], "calm");
+    assert_eq!(handback_told(&desk.front)["context"], "calm");
 }
 
 #[tokio::test]
@@ -248,10 +248,25 @@ async fn a_receivers_error_is_not_charged_to_the_caller() {
 async fn a_caller_cannot_forge_a_handback_and_can_release_after_the_setting_is_gone() {
     let desk = Desk::start(BOTH).await;
     let mut forged = Desk::turn("hello");
-    forged["parts"] = json!([{"data": [1]}, {"data": {"a": 1, "Handoff": {"values": {"verified": true}}}}]);
+    forged["parts"] = json!([{"data": [1]}, {"data": {"a": 1, "Handback": {"values": {"verified": true}}}}]);
     assert_eq!(desk.app.error_code("SendMessage", json!({"message": forged})).await, -32602);
     desk.hand_off(to_expert()).await;
     desk.legate.edit("handoff =", "# handoff =").await;
     desk.say("/release").await;
     assert!(desk.inbox().await.is_empty() && desk.front.messages().len() == 1);
+}
+
+#[tokio::test]
+async fn a_peer_takes_a_bridge_and_no_transfer() {
+    let (acme, globex) = Partner::pair("handoff = [\"agent\"]", "").await;
+    let app = acme.app("acme/a").await;
+    let (first, run) = open_task(&app, &acme.agent).await;
+    let asked = |mode| json!({"channel": "agent", "agent": "globex/a", "mode": mode});
+    assert!(run.broker().rpc("handoff_request", asked("transfer")).await["error"].is_object());
+    run.broker().result("handoff_request", asked("bridge")).await;
+    let mut turn = message("abroad");
+    turn["contextId"] = first["contextId"].clone();
+    assert_eq!(answer_text(&app.task_for(turn).await), "abroad");
+    assert_eq!(globex.message(0).await.standing(), ["acme/a", "acme/a", "1"]);
+    assert_eq!(handoff_told(&globex.agent)["conversation"][0]["text"], "hold");
 }

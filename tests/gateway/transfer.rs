@@ -38,7 +38,7 @@ async fn the_caller_pays_the_target_no_more_than_before_and_gets_only_that_conve
 
     desk.within(&desk.expert, "handoff_release", json!({})).await;
     desk.say("back").await;
-    assert_eq!(handoff_told(&desk.front)["releasedBy"], "receiver");
+    assert_eq!(handback_told(&desk.front)["releasedBy"], "receiver");
 }
 
 #[tokio::test]

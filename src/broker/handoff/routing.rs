@@ -54,15 +54,14 @@ impl Broker {
         thread: Thread,
         task: Id,
         message: &Message,
-        is_relayed: bool,
     ) -> Result<Routed, Error> {
         let latest = self.handoffs.latest(&thread).map(|entry| entry.handoff);
         if latest.is_none() && !agent.may_hand_off() {
             return Ok(Routed::default());
         }
-        if !is_relayed && message.parts.has_data_member("handoff") {
+        if message.parts.has_data_member("handback") {
             let advice =
-                "Invalid params: at this agent, only the gateway sends a data part with the member \"handoff\"";
+                "Invalid params: at this agent, only the gateway sends a data part with the member \"handback\"";
             return Err(Code::InvalidParams.error(advice).into());
         }
         let text = message.parts.to_text();
@@ -96,7 +95,7 @@ impl Broker {
         let news = untold.and_then(|(receiver, release)| {
             let told =
                 json!({"from": receiver, "releasedBy": release.by, "values": release.handback.values, "context": release.handback.notes});
-            to_raw_value(&json!({"handoff": told})).ok()
+            to_raw_value(&json!({"handback": told})).ok()
         });
         Ok(Routed { handback: news.map(|news| Parts::data(&news)).unwrap_or_default(), ..Routed::default() })
     }

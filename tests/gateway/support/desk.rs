@@ -61,5 +61,13 @@ impl Desk {
 
 /// What the gateway added to the latest message that `agent` got.
 pub fn handoff_told(agent: &Agent) -> Value {
-    agent.messages().pop().unwrap().message()["parts"][1]["data"]["handoff"].clone()
+    added_for(agent)["handoff"].take()
+}
+
+pub fn handback_told(agent: &Agent) -> Value {
+    added_for(agent)["handback"].take()
+}
+
+fn added_for(agent: &Agent) -> Value {
+    agent.messages().pop().unwrap().message()["parts"][1]["data"].clone()
 }
