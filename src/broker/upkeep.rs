@@ -69,7 +69,7 @@ impl Broker {
                 break;
             }
         }
-        while self.store.forget_runs(now - limits.audit_retention.0, now).await? {}
+        while self.store.forget_old(now - limits.audit_retention.0, now).await? {}
         Ok(())
     }
 

@@ -1,5 +1,6 @@
 //! Durable state, behind one narrow interface.
 
+mod documents;
 mod money;
 mod records;
 mod sqlite;
@@ -9,6 +10,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
+pub use documents::*;
 pub use money::*;
 pub use records::*;
 pub use sqlite::SqliteStore;
@@ -17,6 +19,9 @@ use crate::model::{Id, Owner, Principal, Reason, Refusal, RunRecord, Thread, Tim
 
 /// How long a message is known again by its digest.
 pub const REPLAY_WINDOW: Duration = Duration::from_hours(24);
+
+/// How many rows of each kind [`Store::forget_old`] deletes at once.
+const FORGET_BATCH: usize = 2000;
 
 pub type Result<T> = std::result::Result<T, StoreError>;
 
@@ -48,6 +53,9 @@ impl Refusal {
 pub trait Store: Send + Sync {
     /// Makes all of the changes durable, or none. Commits that wait at the same time share one flush.
     async fn commit(&self, changes: Vec<Change>) -> Result<()>;
+
+    /// The same if all of `expected` holds. Otherwise it changes nothing, and returns false.
+    async fn commit_if(&self, expected: Vec<Expectation>, changes: Vec<Change>) -> Result<bool>;
 
     /// False from a failed commit until the next one that succeeds.
     fn is_writable(&self) -> bool;
@@ -95,8 +103,11 @@ pub trait Store: Send + Sync {
     /// Oldest first.
     async fn deliveries(&self, query: DeliveryQuery, limit: usize) -> Result<Vec<Delivery>>;
 
-    /// Deletes a batch of run records from before `before`. The days' totals stay. True if more are left.
-    async fn forget_runs(&self, before: Timestamp, now: Timestamp) -> Result<bool>;
+    async fn documents(&self, query: DocumentQuery) -> Result<Vec<Document>>;
+
+    /// Deletes a batch of expired documents, and of run records from before `before`. The days' totals stay.
+    /// True if more are left.
+    async fn forget_old(&self, before: Timestamp, now: Timestamp) -> Result<bool>;
 
     /// Removes every trace of deleted content from the files. Commits wait while it works.
     async fn scrub(&self) -> Result<()>;

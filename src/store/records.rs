@@ -77,6 +77,12 @@ pub enum Change {
     /// Credit or a refund. A charge is its run's record.
     AddAdjustment(Box<super::Entry>),
     SetCurrency(String),
+    PutDocument(super::Document),
+    /// From the key `from` up to, but without, `to`.
+    DeleteDocuments {
+        from: Vec<u8>,
+        to: Vec<u8>,
+    },
     PutHandoff(Arc<Handoff>),
     DeleteHandoff {
         id: Id,

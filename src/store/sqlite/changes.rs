@@ -3,14 +3,15 @@
 use rusqlite::{Connection, OptionalExtension, Params, params};
 
 use super::ledger::Sums;
+use super::writer::Commit;
 use crate::model::{Id, RunRecord};
 use crate::protocol::{Encode, Version};
-use crate::store::{Change, Delivery, Digest, Entry, First, Result, TaskRecord};
+use crate::store::{Change, Delivery, Digest, Document, Entry, First, Result, TaskRecord};
 
 const PUT_TASK: &str = "INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
 const PUT_RUN: &str = "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
 
-pub(super) fn apply<'a>(db: &Connection, mut changes: impl Iterator<Item = &'a Change>) -> Result<()> {
+pub(super) fn apply(db: &Connection, commits: &[Commit]) -> Result<Vec<bool>> {
     let mut batch = Batch {
         db,
         put_task: db.prepare_cached(PUT_TASK)?,
@@ -18,8 +19,13 @@ pub(super) fn apply<'a>(db: &Connection, mut changes: impl Iterator<Item = &'a C
         json: Vec::new(),
         sums: Sums::default(),
     };
-    changes.try_for_each(|change| batch.apply(change))?;
-    batch.sums.write(db)
+    let mut made = Vec::with_capacity(commits.len());
+    for Commit { expected, changes } in commits {
+        let holds = super::documents::all_hold(db, expected)?;
+        changes.iter().filter(|_| holds).try_for_each(|change| batch.apply(change))?;
+        made.push(holds);
+    }
+    batch.sums.write(db).map(|()| made)
 }
 
 struct Batch<'a, 'c> {
@@ -57,6 +63,11 @@ impl<'c> Batch<'_, 'c> {
                 )
             }
             Change::SetCurrency(currency) => self.run("REPLACE INTO marks VALUES ('currency', ?)", [currency]),
+            Change::PutDocument(Document { key, version, due, expires, body }) => self
+                .run("REPLACE INTO documents VALUES (?, ?, ?, ?, ?)", params![key, version, due, expires, &body[..]]),
+            Change::DeleteDocuments { from, to } => {
+                self.run("DELETE FROM documents WHERE key >= ? AND key < ?", [from, to])
+            }
             Change::PutHandoff(handoff) => {
                 self.run("REPLACE INTO handoffs VALUES (?, ?)", params![handoff.id.serial(), **handoff])
             }

@@ -5,6 +5,7 @@ mod changes;
 mod columns;
 mod deliveries;
 mod digests;
+mod documents;
 mod ledger;
 mod open;
 mod runs;
@@ -23,7 +24,7 @@ use tokio::sync::Semaphore;
 
 use self::bodies::Bodies;
 use self::digests::Digests;
-use self::writer::Writer;
+use self::writer::{Commit, Writer};
 use super::*;
 
 const FILE_NAME: &str = "legate.db";
@@ -63,6 +64,25 @@ impl SqliteStore {
         .await
     }
 
+    async fn write(&self, commit: Commit) -> Result<bool> {
+        let mut deleted = Vec::new();
+        for change in &commit.changes {
+            match change {
+                Change::PutTask { record, .. } if bodies::is_filed(record) => {
+                    let record = record.clone();
+                    Box::pin(self.with_files(move |files| files.write(&record))).await?;
+                }
+                Change::DeleteTask { id } => deleted.push(*id),
+                _ => {}
+            }
+        }
+        let is_made = self.writer.commit(commit).await?;
+        if is_made && !deleted.is_empty() {
+            Box::pin(self.with_files(move |files| files.remove(&deleted))).await?;
+        }
+        Ok(is_made)
+    }
+
     async fn with_files(&self, work: impl FnOnce(&Bodies) -> Result<()> + Send + 'static) -> Result<()> {
         let (_turn, bodies) = (self.file_turns.acquire().await, self.bodies.clone());
         blocking(move || work(&bodies)).await.inspect_err(|cause| self.writer.note_failure(cause))
@@ -91,19 +111,11 @@ impl SqliteStore {
 #[async_trait]
 impl Store for SqliteStore {
     async fn commit(&self, changes: Vec<Change>) -> Result<()> {
-        let mut deleted = Vec::new();
-        for change in &changes {
-            match change {
-                Change::PutTask { record, .. } if bodies::is_filed(record) => {
-                    let record = record.clone();
-                    Box::pin(self.with_files(move |files| files.write(&record))).await?;
-                }
-                Change::DeleteTask { id } => deleted.push(*id),
-                _ => {}
-            }
-        }
-        self.writer.commit(changes).await?;
-        if deleted.is_empty() { Ok(()) } else { Box::pin(self.with_files(move |files| files.remove(&deleted))).await }
+        self.write(Commit { expected: Vec::new(), changes }).await.map(drop)
+    }
+
+    async fn commit_if(&self, expected: Vec<Expectation>, changes: Vec<Change>) -> Result<bool> {
+        self.write(Commit { expected, changes }).await
     }
 
     fn is_writable(&self) -> bool {
@@ -179,12 +191,18 @@ impl Store for SqliteStore {
         self.read(move |db| deliveries::list(db, &query, limit)).await
     }
 
-    async fn forget_runs(&self, before: Timestamp, now: Timestamp) -> Result<bool> {
+    async fn documents(&self, query: DocumentQuery) -> Result<Vec<Document>> {
+        self.read(move |db| documents::list(db, query)).await
+    }
+
+    async fn forget_old(&self, before: Timestamp, now: Timestamp) -> Result<bool> {
         let digests = self.digests.clone();
         self.writer
             .alone(move |db| {
                 digests.forget_old(db, now)?;
-                runs::forget(db, before)
+                let counts =
+                    [runs::forget(db, before, FORGET_BATCH)?, documents::forget_expired(db, now, FORGET_BATCH)?];
+                Ok(counts.contains(&FORGET_BATCH))
             })
             .await
     }

@@ -12,7 +12,6 @@ pub(super) const RUN_COLUMNS: &str = "id, owner, agent, parent, chain, depth, ta
 const COUNTS: &str = "(task IS NOT NULL OR step IS NOT NULL AND outcome != 'OVERLOADED')";
 /// Nothing bounds how often an agent can be refused.
 const MOST_REFUSALS: usize = 1000;
-const FORGET_BATCH: usize = 2000;
 
 pub(super) fn run_from(row: &Row<'_>) -> rusqlite::Result<RunRecord> {
     Ok(RunRecord {
@@ -68,8 +67,8 @@ pub(super) fn in_thread(db: &Connection, thread: &Thread, limit: usize) -> Resul
     all(db, &sql, params![thread.context.as_str(), thread.owner, thread.agent, row_limit(limit)], run_from)
 }
 
-pub(super) fn forget(db: &Connection, before: Timestamp) -> Result<bool> {
+pub(super) fn forget(db: &Connection, before: Timestamp, limit: usize) -> Result<usize> {
     let sql =
         "DELETE FROM runs WHERE id IN (SELECT id FROM runs WHERE id < ? AND outcome IS NOT NULL ORDER BY id LIMIT ?)";
-    Ok(db.execute(sql, [Id::first_serial_at(before), row_limit(FORGET_BATCH)])? == FORGET_BATCH)
+    Ok(db.execute(sql, [Id::first_serial_at(before), row_limit(limit)])?)
 }

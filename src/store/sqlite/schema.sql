@@ -141,3 +141,13 @@ CREATE TABLE handoffs (
     id   INTEGER PRIMARY KEY,
     body TEXT NOT NULL               -- JSON
 ) STRICT;
+
+CREATE TABLE documents (
+    key     BLOB PRIMARY KEY,        -- its shelf, a colon, and its key there
+    version INTEGER NOT NULL,
+    due     INTEGER,
+    expires INTEGER,
+    body    BLOB NOT NULL            -- JSON
+) STRICT;
+CREATE INDEX documents_by_due ON documents (due) WHERE due IS NOT NULL;
+CREATE INDEX documents_by_expiry ON documents (expires) WHERE expires IS NOT NULL;

@@ -11,7 +11,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::digests::Digests;
 use super::{blocking, changes};
-use crate::store::{Change, Result, StoreError};
+use crate::store::{Change, Expectation, Result, StoreError};
 
 /// A flush costs far more than a row, so a busy writer lets a batch gather. A lone caller never waits.
 const GATHER_TIME: Duration = Duration::from_millis(1);
@@ -19,10 +19,15 @@ const GATHER_TIME: Duration = Duration::from_millis(1);
 const BUSY_BATCH: usize = 4;
 const LARGEST_BATCH: usize = 1024;
 
-type Commit = (Vec<Change>, oneshot::Sender<Result<()>>);
+pub(super) struct Commit {
+    pub expected: Vec<Expectation>,
+    pub changes: Vec<Change>,
+}
+
+type Waiting = (Commit, oneshot::Sender<Result<bool>>);
 
 pub(super) struct Writer {
-    queue: mpsc::UnboundedSender<Commit>,
+    queue: mpsc::UnboundedSender<Waiting>,
     shared: Arc<Shared>,
 }
 
@@ -42,9 +47,9 @@ impl Writer {
         Self { queue, shared }
     }
 
-    pub async fn commit(&self, changes: Vec<Change>) -> Result<()> {
+    pub async fn commit(&self, commit: Commit) -> Result<bool> {
         let (done, result) = oneshot::channel();
-        self.queue.send((changes, done)).map_err(|_| closed())?;
+        self.queue.send((commit, done)).map_err(|_| closed())?;
         result.await.map_err(|_| closed())?
     }
 
@@ -72,7 +77,7 @@ impl Writer {
 }
 
 /// The waiting calls are woken from here, on the runtime, so that a batch crosses threads once each way.
-async fn write_batches(shared: Arc<Shared>, mut commits: mpsc::UnboundedReceiver<Commit>) {
+async fn write_batches(shared: Arc<Shared>, mut commits: mpsc::UnboundedReceiver<Waiting>) {
     let (mut batch, mut is_busy) = (Vec::new(), false);
     while commits.recv_many(&mut batch, LARGEST_BATCH).await > 0 {
         if is_busy && batch.len() < LARGEST_BATCH {
@@ -84,8 +89,8 @@ async fn write_batches(shared: Arc<Shared>, mut commits: mpsc::UnboundedReceiver
         let writer = shared.clone();
         let result = blocking(move || writer.write(&changes)).await;
         shared.note(result.as_ref().err());
-        for waiter in waiters {
-            let _ = waiter.send(result.clone());
+        for (index, waiter) in waiters.into_iter().enumerate() {
+            let _ = waiter.send(result.as_ref().map(|made| made[index]).map_err(Clone::clone));
         }
     }
 }
@@ -103,14 +108,17 @@ impl Shared {
         self.connection.lock().as_mut().map_or_else(|| Err(closed()), |(connection, _)| work(connection))
     }
 
-    fn write(&self, commits: &[Vec<Change>]) -> Result<()> {
+    /// Returns for each whether what it expected held.
+    fn write(&self, commits: &[Commit]) -> Result<Vec<bool>> {
         self.with_connection(|connection| {
             let transaction = connection.transaction()?;
-            changes::apply(&transaction, commits.iter().flatten())?;
-            let filed = self.digests.before_commit(&transaction, commits.iter().flatten())?;
+            let made = changes::apply(&transaction, commits)?;
+            let changes =
+                commits.iter().zip(&made).filter(|(_, is_made)| **is_made).flat_map(|(commit, _)| &commit.changes);
+            let filed = self.digests.before_commit(&transaction, changes)?;
             transaction.commit()?;
             self.digests.after_commit(filed);
-            Ok(())
+            Ok(made)
         })
     }
 }
