@@ -159,8 +159,7 @@ impl Gateway {
         if let Some(renewed) = tls_for(&directory.config.server, &directory)?.filter(|_| self.server.tls.is_some()) {
             self.tls.store(Some(renewed));
         }
-        self.broker.directory.store(Arc::new(directory));
-        self.broker.recheck_watchers();
+        self.broker.reconfigure(directory);
         Ok(())
     }
 
@@ -227,6 +226,9 @@ fn warn_about(config: &Config, secrets: &Secrets) {
         remote
             .sources()
             .for_each(|source| warn_if_unset(source, &|| format!("{kind} {} cannot be called", agent.name)));
+    }
+    for (name, mut destination) in config.destinations.clone() {
+        destination.sources().iter().for_each(|(_, source)| warn_if_unset(source, &|| format!("{name} does not work")));
     }
     let Billing { stripe, cloudevents, .. } = &config.billing;
     let exports = stripe.iter().map(|stripe| &stripe.token).chain(cloudevents.iter().flat_map(|events| &events.token));

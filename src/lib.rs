@@ -54,6 +54,8 @@ mod upstream;
 
 mod outbox;
 
+mod channels;
+
 mod broker;
 
 mod edge;

@@ -94,18 +94,22 @@ pub trait Admin {
     #[method(name = "reconcile", param_kind = map)]
     async fn reconcile(&self, statement: SignedStatement) -> RpcResult<Reconciliation>;
 
-    #[method(name = "inbox_list")]
-    async fn inbox_list(&self) -> RpcResult<Vec<InboxEntry>>;
+    /// The oldest first. With `org`, only the handoffs of its agents.
+    #[method(name = "inbox_list", param_kind = map)]
+    async fn inbox_list(&self, org: Option<Text>, limit: usize) -> RpcResult<Vec<InboxEntry>>;
 
     #[method(name = "inbox_get", param_kind = map)]
     async fn inbox_get(&self, id: Id) -> RpcResult<Conversation>;
 
-    /// Returns how many waiting messages it has answered.
+    /// Returns how many waiting messages it has answered. With none, the reply is kept for the next.
     #[method(name = "inbox_reply", param_kind = map)]
     async fn inbox_reply(&self, id: Id, text: String) -> RpcResult<usize>;
 
     #[method(name = "inbox_release", param_kind = map)]
     async fn inbox_release(&self, id: Id, notes: Option<String>) -> RpcResult<()>;
+
+    #[method(name = "inbox_move", param_kind = map)]
+    async fn inbox_move(&self, id: Id, to: Principal) -> RpcResult<()>;
 
     #[method(name = "push_list", param_kind = map)]
     async fn push_list(&self, limit: usize) -> RpcResult<Vec<TroubledDelivery>>;

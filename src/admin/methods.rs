@@ -12,7 +12,7 @@ use secrecy::ExposeSecret;
 use serde_json::value::RawValue;
 
 use super::api::{AdminServer, AuditEntry, NewKey, TaskFilter, TaskSummary};
-use crate::broker::{Broker, Conversation, Erasure, InboxEntry, Reconciliation, SignedStatement, Standing};
+use crate::broker::{Broker, Conversation, Erasure, InboxEntry, Origin, Reconciliation, SignedStatement, Standing};
 use crate::model::{Id, Money, Period, Principal, RunOutcome, RunRecord};
 use crate::outbox::TroubledDelivery;
 use crate::policy::rule_of;
@@ -159,8 +159,8 @@ impl AdminServer for Methods {
         self.broker.reconcile(statement).await.map_err(failed)
     }
 
-    async fn inbox_list(&self) -> RpcResult<Vec<InboxEntry>> {
-        Ok(self.broker.inbox())
+    async fn inbox_list(&self, org: Option<Text>, limit: usize) -> RpcResult<Vec<InboxEntry>> {
+        self.broker.inbox(org.as_deref(), limit).await.map_err(failed)
     }
 
     async fn inbox_get(&self, id: Id) -> RpcResult<Conversation> {
@@ -168,11 +168,15 @@ impl AdminServer for Methods {
     }
 
     async fn inbox_reply(&self, id: Id, text: String) -> RpcResult<usize> {
-        self.broker.answer_handoff(id, &text).await.map_err(failed)
+        self.broker.answer_handoff(id, &text, &Origin::default()).await.map_err(failed)
     }
 
     async fn inbox_release(&self, id: Id, notes: Option<String>) -> RpcResult<()> {
-        self.broker.release_handoff(id, notes.unwrap_or_default()).await.map_err(failed)
+        self.broker.release_handoff(id, notes.unwrap_or_default(), &Origin::default()).await.map_err(failed)
+    }
+
+    async fn inbox_move(&self, id: Id, to: Principal) -> RpcResult<()> {
+        self.broker.move_handoff(id, &to, &Origin::default()).await.map_err(failed)
     }
 
     async fn push_list(&self, limit: usize) -> RpcResult<Vec<TroubledDelivery>> {

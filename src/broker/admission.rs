@@ -126,7 +126,7 @@ impl Broker {
 
         let mut table = self.open_runs.lock();
         let mut position = self.place(config, target, call, blocks, &table)?;
-        position.is_plan |= detour.is_some_and(Detour::is_transfer);
+        position.is_no_hop |= detour.is_some_and(Detour::is_transfer);
         if table.calls_by(call.caller.name(), target.is_none()) >= config.limits.max_runs_per_caller {
             let advice = format!("{} has limits.max_runs_per_caller open; wait for some to end", call.caller.name());
             return Err(Reason::Overloaded.because(advice));
@@ -151,7 +151,7 @@ impl Broker {
         let reservation = self.accounts.admit(config, call.caller.key(), &record, &chain)?;
         chain.add(&record);
         let standing = Standing {
-            key: call.caller.key().filter(|_| position.is_plan).map(|key| key.hash),
+            key: call.caller.key().filter(|_| position.is_no_hop).map(|key| key.hash),
             position,
             runs_above: parent
                 .iter()
@@ -178,7 +178,7 @@ impl Broker {
             return;
         }
         let depth = match run {
-            Some(parent) => parent.standing.position.depth + u32::from(!parent.standing.position.is_plan),
+            Some(parent) => parent.standing.position.depth + u32::from(!parent.standing.position.is_no_hop),
             None if claim.began_unlinked => self.open_runs.lock().unlinked_depth(call.caller.name()),
             None => 0,
         };
@@ -214,7 +214,7 @@ fn run_record(call: &Call, serial: i64, depth: u32) -> RunRecord {
         owner: call.owner().clone(),
         agent: call.agent.clone(),
         parent: parent.map(|run| run.serial),
-        chain: parent.map(|run| run.standing.runs_above.first().copied().unwrap_or(run.serial)),
+        chain: parent.map(|run| run.first_of_chain()),
         depth,
         step: call.step().cloned(),
         // A refusal could tell of an agent that the requester is not to know.

@@ -100,8 +100,16 @@ impl Call {
 impl Broker {
     pub(super) fn within_run(&self, token: &Token) -> Result<Caller, Refusal> {
         let run = self.open_runs.find_by_hash(&token.hash()).ok_or_else(run_is_over)?;
-        let owner = Owner { caller: run.agent.clone(), requester: run.owner.requester.clone() };
-        Ok(Caller::new(Claim { owner, began_unlinked: run.standing.began_unlinked }, Some(run), Proof::Own))
+        Ok(self.caller_within(&run, &run.agent))
+    }
+
+    /// The run's agent, or its caller, as one who calls beneath it. What the gateway does for the caller is held to
+    /// the rate and budget of its key, and stops if that is revoked.
+    pub(super) fn caller_within(&self, run: &Arc<OpenRun>, name: &Principal) -> Caller {
+        let owner = Owner { caller: name.clone(), requester: run.owner.requester.clone() };
+        let key = run.standing.key.filter(|_| *name != run.agent);
+        let proof = key.map_or(Proof::Own, |hash| self.keys.find_by_hash(&hash).map_or(Proof::Revoked, Proof::Key));
+        Caller::new(Claim { owner, began_unlinked: run.standing.began_unlinked }, Some(run.clone()), proof)
     }
 
     pub fn call_with_headers(&self, caller: Caller, agent: Principal, headers: &HeaderMap, lease: Lease) -> Call {

@@ -96,7 +96,7 @@ fn digest(call: &Call, message: &Message) -> Digest {
         content.extend_from_slice(name.as_str().as_bytes());
     }
     if let Some(run) = call.caller.run.as_ref().filter(|_| call.caller.serves_anonymous()) {
-        content.extend(run.standing.runs_above.first().unwrap_or(&run.serial).to_le_bytes());
+        content.extend(run.first_of_chain().to_le_bytes());
     }
     xxh3_128(&content)
 }

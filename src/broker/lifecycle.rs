@@ -1,6 +1,6 @@
 //! Starting where the last gateway stopped, and stopping so that the next one can.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -14,9 +14,9 @@ use super::billing::Accounts;
 use super::cards::Cards;
 use super::chain::Chain;
 use super::federation::Spent;
-use super::handoff::Handoffs;
 use super::keeper::{Command, Keeper, Run};
 use super::tasks::EndedTasks;
+use crate::channels::PostOffice;
 use crate::model::{IdSource, RunOutcome};
 use crate::outbox::{Outbox, Webhooks};
 use crate::store::{OpenRunRecord, Startup, Store};
@@ -38,15 +38,20 @@ impl Broker {
         let directory = Arc::new(ArcSwap::from_pointee(directory));
         let cipher = Cipher::new(&secrets.own_key("callers-credentials").await?);
         let webhook_keys = WebhookKeys::new(&secrets.own_key("webhook-signatures").await?);
+        let post_office =
+            Arc::new(PostOffice { store: store.clone(), directory: directory.clone(), cipher: cipher.clone() });
+        let webhooks = Webhooks::new(directory.clone(), cipher.clone(), webhook_keys);
         let broker = Arc::new(Self {
-            outbox: Outbox::new(store.clone(), Webhooks::new(directory.clone(), cipher.clone(), webhook_keys)),
+            outbox: Outbox::new(store.clone(), webhooks, post_office.clone()),
+            post_office,
+            link_key: ring::hmac::Key::new(ring::hmac::HMAC_SHA256, &secrets.own_key("reply-links").await?),
             keys: Keys::new(store.clone(), startup.keys),
             conversation_key: ring::hmac::Key::new(ring::hmac::HMAC_SHA256, &secrets.own_key("conversations").await?),
             cards: Cards::new(local_url),
             signing_keys,
             accounts: Accounts::new(startup.books),
             spent_tokens: Spent::new(),
-            handoffs: Handoffs::new(startup.handoffs),
+            once_handing: ArcSwap::from_pointee(Self::handing_agents(&store).await?),
             ids: IdSource::after(startup.last_serial),
             budget,
             open_runs: Arc::default(),
@@ -87,6 +92,15 @@ impl Broker {
             }
         }
         all_reopened.cancel();
+    }
+
+    pub fn reconfigure(&self, directory: Directory) {
+        let (before, mut once_handing) = (self.directory.load(), HashSet::clone(&self.once_handing.load()));
+        once_handing
+            .extend(before.config.agents.values().filter(|agent| agent.may_hand_off()).map(|agent| agent.name.clone()));
+        self.once_handing.store(once_handing.into());
+        self.directory.store(directory.into());
+        self.recheck_watchers();
     }
 
     /// Ends the streams and waits of callers who have lost their credential or their grant.

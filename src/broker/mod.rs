@@ -20,6 +20,7 @@ mod send;
 mod tasks;
 mod upkeep;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -29,7 +30,7 @@ pub use billing::{Reconciliation, SignedStatement, Standing};
 pub use caller::{Call, Caller};
 pub use cards::JWKS_PATH;
 pub use feed::{Feed, News};
-pub use handoff::{Conversation, InboxEntry};
+pub use handoff::{Conversation, InboxEntry, Origin, REPLY_PATH};
 pub use identity::{Shown, Visitor};
 pub use upkeep::Erasure;
 
@@ -38,11 +39,11 @@ use self::cards::Cards;
 use self::claims::Claims;
 use self::delegation::ChainNews;
 use self::federation::Spent;
-use self::handoff::Handoffs;
 use self::open_runs::OpenRuns;
 use self::registry::Registry;
 use self::tasks::EndedTasks;
-use crate::model::{Budget, IdSource};
+use crate::channels::PostOffice;
+use crate::model::{Budget, IdSource, Principal};
 use crate::outbox::Outbox;
 use crate::protocol::{Answer, Error, Request, TaskView};
 use crate::store::Store;
@@ -65,7 +66,11 @@ pub struct Broker {
     open_runs: Arc<OpenRuns>,
     accounts: Arc<Accounts>,
     spent_tokens: Spent,
-    handoffs: Handoffs,
+    /// The agents that could hand off under an earlier configuration.
+    once_handing: ArcSwap<HashSet<Principal>>,
+    post_office: Arc<PostOffice>,
+    /// Signs the links to reply pages.
+    link_key: ring::hmac::Key,
     claims: Arc<Claims>,
     keepers: Registry,
     ended_tasks: EndedTasks,

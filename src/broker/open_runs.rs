@@ -85,7 +85,11 @@ impl OpenRun {
 
     /// The run at the agent that makes the calls beneath this one. For a plan, that is the one above it.
     pub fn delegating_run(&self) -> i64 {
-        self.standing.runs_above.last().copied().filter(|_| self.standing.position.is_plan).unwrap_or(self.serial)
+        self.standing.runs_above.last().copied().filter(|_| self.standing.position.is_no_hop).unwrap_or(self.serial)
+    }
+
+    pub fn first_of_chain(&self) -> i64 {
+        self.standing.runs_above.first().copied().unwrap_or(self.serial)
     }
 
     fn is_unlinked_call(&self) -> bool {

@@ -149,9 +149,7 @@ impl Broker {
         let id = setting.task.unwrap_or(run);
         let new_task = setting.task.is_none().then(|| self.new_task(id, &call, message, &setting, now));
         let mut routed = Routed::default();
-        if let Some(agent) =
-            agent.filter(|agent| (agent.may_hand_off() || !self.handoffs.is_empty()) && !setting.is_one_off)
-        {
+        if let Some(agent) = agent.filter(|agent| self.may_have_handoffs(agent) && !setting.is_one_off) {
             let context = new_task.as_ref().map_or(&setting.context, |record| &record.task.context_id).clone();
             let thread = Thread { owner: call.owner().clone(), agent: call.agent.clone(), context };
             routed = Box::pin(self.route(agent, thread, id, message)).await?;
@@ -163,7 +161,7 @@ impl Broker {
         };
         permit.turn = turn;
         if routed.detour.is_some() {
-            Box::pin(self.turn_aside(&routed, &permit.run)).await?;
+            Box::pin(self.turn_aside(&routed, &permit.run, message)).await?;
         }
 
         let parent = call.caller.run.clone().filter(|parent| !parent.is_saved.load(Ordering::Relaxed));

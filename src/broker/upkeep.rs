@@ -12,6 +12,7 @@ use super::keeper::Command;
 use super::push::task_of_lane;
 use crate::config::Config;
 use crate::model::{Id, Principal, Timestamp};
+use crate::outbox::NOTICE_LANE;
 use crate::protocol::{Code, Error};
 use crate::store::{self, Change, Cutoffs};
 
@@ -91,7 +92,9 @@ impl Broker {
         // A keeper that has read its task meanwhile could write it back.
         self.erase_kept(tasks.iter().filter(|task| self.keepers.has(**task))).await?;
         let erased: HashSet<_> = tasks.iter().collect();
-        self.outbox.restart(|lane| task_of_lane(lane).is_some_and(|task| erased.contains(&task)));
+        self.outbox.restart(|lane| {
+            lane.starts_with(NOTICE_LANE) || task_of_lane(lane).is_some_and(|task| erased.contains(&task))
+        });
         // Even with no task, so that a second try finishes what an interrupted one began.
         let scrubbed = self.store.scrub().await;
         scrubbed.map_err(|cause| {

@@ -85,7 +85,7 @@ pub(super) enum Command {
     Audit(Audit),
     #[command(flatten)]
     Billing(super::billing::Command),
-    /// List or retry push notifications and billing exports that failed
+    /// List or retry push notifications, notices and billing exports that failed
     #[command(subcommand)]
     Push(Push),
     /// Copy the store while the gateway runs

@@ -10,7 +10,7 @@ use super::connect::connect;
 use super::output;
 use crate::admin::AdminClient;
 use crate::broker::Conversation;
-use crate::model::Id;
+use crate::model::{Id, Principal};
 
 #[derive(Subcommand)]
 pub(super) enum Action {
@@ -22,6 +22,8 @@ pub(super) enum Action {
         #[arg(value_parser = NonEmptyStringValueParser::new())]
         text: String,
     },
+    /// Go on at another chat destination. The two must trust each other
+    Move { id: Id, destination: Principal },
     /// Give the conversation back to its first agent
     Release {
         id: Id,
@@ -36,14 +38,14 @@ pub(super) async fn run(action: Option<Action>, options: &Options) -> Result<()>
     match action {
         None => {
             let header = ["ID", "CALLER", "AGENT", "TO", "SINCE", "WAITING", "REASON"];
-            output::list(options, &admin.ask(admin.client.inbox_list()).await?, header, |entry| {
+            output::list(options, &admin.ask(admin.client.inbox_list(None, usize::MAX)).await?, header, |entry| {
                 let reason = format!("{:.60}", entry.reason.replace(char::is_control, " "));
                 let [caller, agent] = [&entry.caller, &entry.agent].map(ToString::to_string);
                 [
                     entry.id.to_string(),
                     caller,
                     agent,
-                    entry.to.to_string(),
+                    entry.destination.as_ref().map_or_else(|| entry.to.to_string(), |at| format!("{} {at}", entry.to)),
                     entry.since.to_string(),
                     entry.waiting.to_string(),
                     reason,
@@ -56,7 +58,15 @@ pub(super) async fn run(action: Option<Action>, options: &Options) -> Result<()>
         }
         Some(Action::Reply { id, text }) => {
             let count = admin.ask(admin.client.inbox_reply(id, text)).await?;
-            output::done(options, &json!({"answered": count}), format_args!("Messages answered: {count}."))
+            let said = match count {
+                0 => "No message is waiting, so the caller gets this reply with its next one.".into(),
+                _ => format!("Messages answered: {count}."),
+            };
+            output::done(options, &json!({"answered": count}), said)
+        }
+        Some(Action::Move { id, destination }) => {
+            admin.ask(admin.client.inbox_move(id, destination.clone())).await?;
+            output::done(options, &json!({"destination": destination}), format_args!("It goes on at {destination}."))
         }
         Some(Action::Release { id, context }) => {
             admin.ask(admin.client.inbox_release(id, context)).await?;
@@ -65,9 +75,10 @@ pub(super) async fn run(action: Option<Action>, options: &Options) -> Result<()>
     }
 }
 
-fn describe(Conversation { entry, context, turns }: &Conversation) -> String {
+fn describe(Conversation { entry, context, turns, unsent }: &Conversation) -> String {
     let given = [("reason", &entry.reason), ("context", context)].into_iter().filter(|(_, text)| !text.is_empty());
     let lines = given.chain(turns.iter().map(|turn| (turn.from.as_str(), &turn.text)));
+    let lines = lines.chain(unsent.iter().map(|text| ("unsent", text)));
     // Indented, so that a caller's line cannot pass for the agent's.
     lines.map(|(label, text)| format!("{label:8} {}\n", text.trim_end().replace('\n', "\n         "))).collect()
 }

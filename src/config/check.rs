@@ -12,7 +12,7 @@ use super::location::{Mistake, http_url};
 use super::problem::Source;
 use super::{
     AgentConfig, Config, Egress, Escalation, Kind, Location, MASTER_KEY_FILE, Org, Problem, Server, TokenSource,
-    check_tools, warnings,
+    check_tools, destinations, warnings,
 };
 use crate::model::{Money, Pattern, Principal};
 
@@ -63,6 +63,7 @@ impl<'a> Checker<'a> {
                 .map_err(|(setting, cause)| self.source.at(&["billing", setting], cause))?,
             orgs: HashMap::default(),
             agents: HashMap::default(),
+            destinations: destinations::check(file.channels, &self.source, &self.folder)?,
             warnings: Vec::new(),
             master_key_file: self.folder.join(MASTER_KEY_FILE),
         };
@@ -234,6 +235,10 @@ impl<'a> Checker<'a> {
             delegates: self.delegates(written, table)?,
             handoff: table.handoff.clone(),
             escalate: table.escalate.clone(),
+            destinations: destinations::of_agent(&config.destinations, name.org(), table).map_err(|cause| {
+                let settings = [("destinations", table.destinations.len()), ("handoff", table.handoff.len())];
+                at(settings.into_iter().find(|(_, count)| *count > 0).map_or("escalate", |(name, _)| name), &cause)
+            })?,
             accept_transfers_from: table.accept_transfers_from.clone(),
         };
         if agent.admits_anonymous() && agent.price > Money::ZERO {

@@ -16,7 +16,7 @@ pub struct Escalation {
     pub keywords: Vec<String>,
     /// Turns in a row that ended failed, rejected or asking for input.
     pub unresolved_turns: Option<usize>,
-    /// owner_inbox, or the name of an agent or peer.
+    /// A channel to a person, or the name of an agent or peer.
     #[schemars(with = "String")]
     pub to: Receiver,
 }

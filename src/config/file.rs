@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
+use super::channels::ChannelTables;
 use super::orgs::OrgTable;
 use super::{Billing, Escalation, Limits, Plan, Span};
 use crate::model::{Channel, Money, Pattern, Principal};
@@ -30,6 +31,7 @@ pub(super) struct File {
     pub agents: BTreeMap<String, AgentTable>,
     /// External A2A endpoints, by org/name.
     pub peers: BTreeMap<String, AgentTable>,
+    pub channels: ChannelTables,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -150,6 +152,9 @@ pub(super) struct AgentTable {
     /// When the gateway hands its conversations off by itself. Not for peers.
     #[serde(default)]
     pub escalate: Vec<Escalation>,
+    /// Which destination it uses, for each service on which its organization has several.
+    #[serde(default)]
+    pub destinations: Vec<Principal>,
     /// The agents of other organizations that may transfer a conversation to it.
     #[serde(default)]
     pub accept_transfers_from: Vec<Pattern>,

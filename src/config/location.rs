@@ -1,8 +1,9 @@
 //! Where an agent is, and how to be let in there.
 
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
-use url::{Host, Url};
+use url::Url;
 
 use super::file::AgentTable;
 use super::{ClientCert, Kind, OAuth, TokenSource, secret_name};
@@ -152,14 +153,13 @@ pub(super) fn http_url(text: &str, base: Option<&Url>) -> Result<Url, String> {
     }
 }
 
+pub(crate) fn is_loopback(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+}
+
 fn private_enough(url: Url, kind: Kind) -> Result<Url, String> {
-    let is_loopback = match url.host() {
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        Some(Host::Domain(name)) => name == "localhost",
-        None => false,
-    };
-    if kind == Kind::Peer && url.scheme() == "http" && !is_loopback {
+    if kind == Kind::Peer && url.scheme() == "http" && !is_loopback(&url) {
         return Err("this needs an https:// URL; plain HTTP is allowed only on loopback".into());
     }
     Ok(url)

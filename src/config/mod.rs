@@ -1,7 +1,9 @@
 //! The configuration file, parsed into checked types.
 
 mod billing;
+mod channels;
 mod check;
+mod destinations;
 mod escalation;
 mod file;
 mod limits;
@@ -11,7 +13,7 @@ mod problem;
 mod units;
 mod warnings;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,11 +21,12 @@ use std::time::Duration;
 use compact_str::CompactString;
 
 pub use billing::{Billing, CloudEvents, Plan, Stripe};
+pub use channels::{Destination, Discord, Email, Slack, Telegram, Whatsapp};
 pub use escalation::Escalation;
 pub use file::{CardStyle, ClientCert, Edge, Egress, OAuth, Server, TlsFiles, TokenSource};
 pub use limits::Limits;
-pub(crate) use location::secure_url;
 pub use location::{Location, Remote};
+pub(crate) use location::{is_loopback, secure_url};
 pub use orgs::{Oidc, Org};
 pub use problem::Problem;
 pub(crate) use problem::suggestion;
@@ -43,6 +46,7 @@ pub struct Config {
     pub orgs: HashMap<CompactString, Org, foldhash::fast::RandomState>,
     /// Siblings and peers alike.
     pub agents: HashMap<Principal, Arc<AgentConfig>, foldhash::fast::RandomState>,
+    pub destinations: BTreeMap<Principal, Destination>,
     /// What is allowed but probably not meant.
     pub warnings: Vec<Problem>,
     pub master_key_file: PathBuf,
@@ -75,6 +79,8 @@ pub struct AgentConfig {
     pub delegates: HashMap<Principal, Edge>,
     pub handoff: Vec<Channel>,
     pub escalate: Vec<Escalation>,
+    /// One for each outside channel that it may use.
+    pub destinations: Vec<(Channel, Principal)>,
     pub accept_transfers_from: Vec<Pattern>,
 }
 
@@ -102,6 +108,12 @@ impl Config {
         let is_open = |org: &Org, to: &str| org.federates_with.iter().any(|name| name == "*" || name == to);
         let mut sides = [(one, other), (other, one)].into_iter().filter(|_| one != other);
         sides.find(|(side, to)| self.orgs.get(*side).is_some_and(|org| org.runs_agents && !is_open(org, to)))
+    }
+
+    /// The destinations to which a conversation at `from` may be moved.
+    pub fn trusted_by<'a>(&'a self, from: &'a Principal) -> impl Iterator<Item = &'a Principal> {
+        let named = self.destinations.get(from).map(Destination::trusts).unwrap_or_default().iter();
+        named.filter(move |to| *to != from && self.destinations.get(*to).is_some_and(|to| to.trusts().contains(from)))
     }
 
     /// `; did you mean …?` if `name` is close to the name of an agent or peer.

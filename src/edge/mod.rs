@@ -3,9 +3,11 @@
 mod cards;
 mod cors;
 mod grpc;
+mod hooks;
 mod jsonrpc;
 mod listener;
 mod mcp;
+mod reply_page;
 mod replying;
 mod request;
 mod response;

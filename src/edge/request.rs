@@ -13,7 +13,7 @@ use rustls::pki_types::CertificateDer;
 use tokio::time::timeout;
 
 use crate::broker::{Broker, Call, Shown, Visitor};
-use crate::config::Limits;
+use crate::config::{Limits, Size};
 use crate::model::{Lease, Principal, Reason, Refusal};
 use crate::protocol::chain_token::Asked;
 use crate::protocol::{Code, ProtocolError};
@@ -81,7 +81,8 @@ pub(super) async fn receive(
         let visitor = visitor(broker, head).await?;
         broker.screen(&visitor, agent)?;
         let (directory, mut lease) = (broker.directory.load_full(), broker.budget.lease());
-        let content = read(&mut body, &directory.config.limits, &mut lease).await?;
+        let limits = &directory.config.limits;
+        let content = read(&mut body, limits, (limits.max_request, "limits.max_request"), &mut lease).await?;
         Ok(Received { visitor, lease, content })
     };
     let received = received.await;
@@ -108,10 +109,21 @@ impl Received {
     }
 }
 
-async fn read(body: &mut Incoming, limits: &Limits, lease: &mut Lease) -> Result<Bytes, Refusal> {
+/// For an address whose credential is in the body, or that takes none.
+pub(super) async fn read_small(broker: &Broker, mut body: Incoming, largest: Size) -> Result<(Bytes, Lease), Refusal> {
+    let (directory, mut lease) = (broker.directory.load_full(), broker.budget.lease());
+    Ok((read(&mut body, &directory.config.limits, (largest, "this address takes"), &mut lease).await?, lease))
+}
+
+async fn read(
+    body: &mut Incoming,
+    limits: &Limits,
+    (largest, bound): (Size, &str),
+    lease: &mut Lease,
+) -> Result<Bytes, Refusal> {
     let mut content = Gathering::new(body.size_hint().lower());
     let reading = async {
-        while content.length() <= limits.max_request.0 {
+        while content.length() <= largest.0 {
             let frame = if body.is_end_stream() { None } else { body.frame().await };
             let Some(frame) = frame else { return Ok(()) };
             let frame =
@@ -120,8 +132,7 @@ async fn read(body: &mut Incoming, limits: &Limits, lease: &mut Lease) -> Result
             lease.try_grow(chunk.len(), limits.max_buffered.0)?;
             content.push(chunk);
         }
-        Err(Reason::TooLarge
-            .because(format!("the request is larger than limits.max_request, {}; send less", limits.max_request)))
+        Err(Reason::TooLarge.because(format!("the request is larger than {bound}, {largest}; send less")))
     };
     timeout(limits.body_timeout.0, reading).await.map_err(|_| {
         Reason::DeadlineExceeded

@@ -12,10 +12,10 @@ use percent_encoding::percent_decode_str;
 use super::mcp::Mcp;
 use super::response::{JSON, refusal, whole};
 use super::rpc::Rpc;
-use super::{Body, Handler, cards, cors, grpc, jsonrpc, plain, request, rest};
+use super::{Body, Handler, cards, cors, grpc, hooks, jsonrpc, plain, reply_page, request, rest};
 use crate::broker::delegation::LINK_PATH;
-use crate::broker::{Broker, JWKS_PATH};
-use crate::model::{Principal, Reason, Refusal};
+use crate::broker::{Broker, JWKS_PATH, REPLY_PATH};
+use crate::model::{Channel, Principal, Reason, Refusal};
 use crate::policy::needs_key;
 use crate::protocol::{self, Encode, Operation, Version};
 
@@ -33,6 +33,8 @@ enum Route {
     Grpc(Option<Operation>),
     Rpc,
     Mcp,
+    Hook(Channel),
+    ReplyPage,
     Page(Page),
 }
 
@@ -62,6 +64,8 @@ impl Edge {
             Route::Grpc(method) => Box::pin(grpc::serve(broker, method, head, body)).await,
             Route::Rpc => Box::pin(self.rpc.serve(broker, head, body)).await,
             Route::Mcp => Box::pin(self.mcp.clone().serve(broker, head, body)).await,
+            Route::Hook(channel) => Box::pin(hooks::serve(broker, channel, head, body)).await,
+            Route::ReplyPage => Box::pin(reply_page::serve(broker, head, body)).await,
             Route::Page(page) => Box::pin(async move { self.page(page, &head).await.unwrap_or_else(refusal) }).await,
         }
     }
@@ -119,7 +123,8 @@ impl Edge {
 impl Handler for Edge {
     async fn handle(self: Arc<Self>, request: Request<Incoming>) -> Response<Body> {
         let (head, body) = request.into_parts();
-        match head.headers.get(ORIGIN).cloned() {
+        // The reply page hides its address from every request, its own form included, and its link is its credential.
+        match head.headers.get(ORIGIN).filter(|_| !head.uri.path().starts_with(REPLY_PATH)).cloned() {
             Some(origin) => Box::pin(self.serve_browser(origin, head, body)).await,
             None => self.serve(head, body).await,
         }
@@ -139,6 +144,10 @@ fn route(method: &Method, path: &str) -> Route {
             "/rpc" => Route::Rpc,
             "/mcp" => Route::Mcp,
             _ if path.starts_with(LINK_PATH) => reads(Page::Artifact),
+            _ if path.starts_with(REPLY_PATH) => Route::ReplyPage,
+            _ if let Some(channel) = path.strip_prefix(hooks::PATH).and_then(Channel::to_people) => {
+                Route::Hook(channel)
+            }
             "/webhook-key" => reads(Page::WebhookKey),
             JWKS_PATH => reads(Page::SigningKeys),
             _ if is_card(path.trim_start_matches('/')) => reads(Page::DefaultCard),

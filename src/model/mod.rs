@@ -15,7 +15,7 @@ mod time;
 pub use address::is_public_address;
 pub(crate) use budget::{Budget, Lease};
 pub use calendar::{Day, Period};
-pub use handoff::{Channel, Handback, Handoff, Receiver, Release, Releaser, Thread};
+pub use handoff::{Channel, Handback, Handoff, Receiver, Release, Releaser, Reply, Thread};
 pub use id::Id;
 pub(crate) use id::IdSource;
 pub use money::Money;

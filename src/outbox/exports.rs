@@ -12,7 +12,7 @@ use http::{HeaderMap, HeaderValue, Method, Response};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::webhook::Failure;
+use super::Failure;
 use crate::config::{Config, TokenSource};
 use crate::model::{Id, Money, Timestamp};
 use crate::store::{Delivery, Entry, EntryKind};

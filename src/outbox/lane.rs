@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Outbox;
-use super::webhook::Failure;
+use super::{Failure, NOTICE_LANE, Outbox};
 use crate::model::Timestamp;
 use crate::protocol::Text;
 use crate::store::{Change, DeliveryQuery, Result, Schedule};
@@ -38,6 +37,7 @@ async fn send_batch(outbox: &Outbox, lane: &Text) -> Result<usize> {
     }
     for delivery in pending {
         let sent = match delivery.task {
+            _ if lane.starts_with(NOTICE_LANE) => outbox.courier.deliver(&delivery).await,
             Some(_) => outbox.webhooks.send(&delivery).await,
             None => super::exports::send(&outbox.webhooks.directory.load_full(), &delivery).await,
         };
@@ -61,7 +61,7 @@ async fn send_batch(outbox: &Outbox, lane: &Text) -> Result<usize> {
 
 fn after_failure(schedule: Schedule, failure: Failure, now: Timestamp) -> Schedule {
     let delay = FIRST_DELAY.saturating_mul(2_u32.saturating_pow(schedule.attempts)).min(LONGEST_DELAY);
-    let due = (now + delay.mul_f64(rand::random_range(0.5..=1.0))).min(schedule.give_up_at);
+    let due = (now + delay.mul_f64(rand::random_range(0.5..=1.0)).max(failure.wait)).min(schedule.give_up_at);
     Schedule {
         attempts: schedule.attempts.saturating_add(1),
         due: (now < schedule.give_up_at && !failure.is_final).then_some(due),

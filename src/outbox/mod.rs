@@ -4,28 +4,40 @@
 //! sends its deliveries in order, so a receiver that is down holds up only its own lanes.
 
 mod exports;
+mod failure;
 mod lane;
 mod webhook;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio_util::task::AbortOnDropHandle;
 
 pub use exports::exports;
+pub use failure::Failure;
 pub use webhook::{Destination, Webhooks};
 
 use crate::model::{Id, Timestamp};
 use crate::protocol::Text;
-use crate::store::{Change, Delivery, DeliveryQuery, Result, Schedule, Store};
+use crate::store::{Change, Delivery, DeliveryQuery, Expectation, Result, Schedule, Store};
 
 const PAGE: usize = 500;
+/// Followed by the name of a destination.
+pub const NOTICE_LANE: &str = "notice:";
+
+/// Sends notices to people.
+#[async_trait]
+pub trait Courier: Send + Sync {
+    async fn deliver(&self, delivery: &Delivery) -> std::result::Result<(), Failure>;
+}
 
 pub struct Outbox {
     store: Arc<dyn Store>,
     pub webhooks: Webhooks,
+    courier: Arc<dyn Courier>,
     /// `None` once the gateway is stopping.
     lanes: Mutex<Option<HashMap<Text, Lane>>>,
 }
@@ -52,13 +64,25 @@ pub struct TroubledDelivery {
 }
 
 impl Outbox {
-    pub fn new(store: Arc<dyn Store>, webhooks: Webhooks) -> Arc<Self> {
-        Arc::new(Self { store, webhooks, lanes: Mutex::new(Some(HashMap::new())) })
+    pub fn new(store: Arc<dyn Store>, webhooks: Webhooks, courier: Arc<dyn Courier>) -> Arc<Self> {
+        Arc::new(Self { store, webhooks, courier, lanes: Mutex::new(Some(HashMap::new())) })
     }
 
     /// The schedule of a delivery that has not been tried.
     pub fn first_schedule(now: Timestamp) -> Schedule {
         Schedule { attempts: 0, due: Some(now), give_up_at: now + lane::RETRY_PERIOD, last_error: None }
+    }
+
+    /// [`Store::commit_if`] for changes that may add deliveries. They are sent even if the caller leaves meanwhile.
+    pub async fn commit_if(self: &Arc<Self>, expected: Vec<Expectation>, changes: Vec<Change>) -> Result<bool> {
+        let outbox = self.clone();
+        let committing = tokio::spawn(async move {
+            let made = outbox.store.commit_if(expected, changes.clone()).await;
+            // A commit that failed may have reached the disk.
+            outbox.committed(if matches!(made, Ok(false)) { Vec::new() } else { changes });
+            made
+        });
+        committing.await?
     }
 
     /// Acts on the changes that concern it.

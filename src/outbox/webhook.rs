@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use url::Url;
 
+use super::Failure;
 use crate::model::{Principal, Timestamp};
 use crate::store::Delivery;
 use crate::upstream::Directory;
@@ -37,22 +38,6 @@ pub struct Destination {
     pub secret: Option<String>,
     /// Whose key makes the asymmetric one.
     pub signer: Principal,
-}
-
-pub(super) struct Failure {
-    pub cause: String,
-    /// No later attempt can succeed.
-    pub is_final: bool,
-}
-
-impl Failure {
-    pub fn passing(cause: String) -> Self {
-        Self { cause, is_final: false }
-    }
-
-    pub fn lasting(cause: String) -> Self {
-        Self { cause, is_final: true }
-    }
 }
 
 impl Destination {

@@ -25,7 +25,7 @@ pub struct Position {
     /// Whether the run is kept from its requester.
     pub hidden: bool,
     /// A plan is no hop: its steps stand where it does. Nor is the agent that has transferred a conversation.
-    pub is_plan: bool,
+    pub is_no_hop: bool,
     /// The most that its chain may cost.
     pub budget: Option<Money>,
     /// What other gateways above it have written of their own part of the chain, for only them to read.
@@ -112,7 +112,7 @@ pub fn place(config: &Config, ask: &Ask<'_>, now: Timestamp) -> Result<Position,
         }
         (None, None) => Position::default(),
     };
-    position.is_plan = ask.target.is_none();
+    position.is_no_hop = ask.target.is_none();
     if let Some(vouched) = ask.vouched {
         position.depth = position.depth.max(vouched.depth);
         position.deadline = position.deadline.into_iter().chain(vouched.deadline).min();
@@ -161,7 +161,7 @@ pub fn place(config: &Config, ask: &Ask<'_>, now: Timestamp) -> Result<Position,
     position.narrow_tools(edge.and_then(|edge| edge.tools.as_ref()));
     position.narrow_tools(ask.narrowing.and_then(|own| own.tools.as_ref()));
     position.hidden |= ask.narrowing.is_some_and(|own| own.private) && ask.parent.is_some();
-    let is_hop = position.depth > 0 && !position.is_plan;
+    let is_hop = position.depth > 0 && !position.is_no_hop;
     // A gateway follows every run by a stream, and says by the deadline whether its own caller waits.
     let is_awaited = ask.blocks && ask.vouched.is_none_or(|vouched| vouched.deadline.is_some());
     let hop_deadline = is_hop.then(|| now + edge.and_then(|edge| edge.timeout).unwrap_or(limits.delegation_timeout).0);
@@ -172,7 +172,7 @@ pub fn place(config: &Config, ask: &Ask<'_>, now: Timestamp) -> Result<Position,
 
 fn beneath(config: &Config, ask: &Ask<'_>, parent: &Position, runs: u32) -> Result<Position, Refusal> {
     let (Owner { caller, requester }, mut position) = (&ask.claim.owner, parent.clone());
-    if !parent.is_plan {
+    if !parent.is_no_hop {
         position.depth += 1;
         position.ancestors.push(caller.clone());
         // Whom another organization's agent asks is that organization's affair.

@@ -43,6 +43,12 @@ impl From<StoreError> for crate::protocol::Error {
     }
 }
 
+impl From<tokio::task::JoinError> for StoreError {
+    fn from(cause: tokio::task::JoinError) -> Self {
+        Self(cause.to_string())
+    }
+}
+
 impl Refusal {
     pub(crate) fn store_failing() -> Self {
         Reason::Overloaded.because("the gateway cannot use its store just now; retry later with the same messageId")

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Handoff, Id, Money, Owner, Principal, Rate, RunOutcome, RunRecord, Timestamp};
+use crate::model::{Id, Money, Owner, Principal, Rate, RunOutcome, RunRecord, Timestamp};
 use crate::protocol::{Event, Task, TaskState, Text};
 
 /// Identifies a message by its owner, its agent and its content.
@@ -82,10 +82,6 @@ pub enum Change {
     DeleteDocuments {
         from: Vec<u8>,
         to: Vec<u8>,
-    },
-    PutHandoff(Arc<Handoff>),
-    DeleteHandoff {
-        id: Id,
     },
     PutKey(KeyRecord),
     DeleteKey {
@@ -175,7 +171,6 @@ pub struct Startup {
     pub active_tasks: Vec<Id>,
     pub pending_lanes: Vec<Text>,
     pub books: super::Books,
-    pub handoffs: Vec<Handoff>,
 }
 
 pub struct OpenRunRecord {

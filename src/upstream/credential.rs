@@ -6,7 +6,9 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use http::header::AUTHORIZATION;
 use http::{HeaderName, HeaderValue};
+use ring::hmac;
 use secrecy::{ExposeSecret, SecretSlice};
+use subtle::ConstantTimeEq;
 
 use crate::config::TokenSource;
 use crate::vault::Secrets;
@@ -45,6 +47,23 @@ impl Credential {
                 .map(own)
                 .map_err(|cause| format!("cannot read its token from {}: {cause}", path.display())),
         }
+    }
+
+    pub fn text(&self) -> Result<String, String> {
+        Ok(String::from_utf8_lossy(self.read()?.expose_secret().trim_ascii()).into_owned())
+    }
+
+    /// An empty secret is nobody's.
+    pub fn is(&self, shown: &str) -> bool {
+        self.text().is_ok_and(|secret| !secret.is_empty() && secret.as_bytes().ct_eq(shown.as_bytes()).into())
+    }
+
+    /// Whether `signature` is its HMAC-SHA256 of `content`, in hex.
+    pub fn has_signed(&self, content: &[u8], signature: &str) -> bool {
+        let key = self.text().ok().filter(|secret| !secret.is_empty());
+        key.zip(hex::decode(signature).ok()).is_some_and(|(key, tag)| {
+            hmac::verify(&hmac::Key::new(hmac::HMAC_SHA256, key.as_bytes()), content, &tag).is_ok()
+        })
     }
 
     /// As a bearer token, or as it is under `header`.

@@ -51,6 +51,19 @@ async fn a_mistake_gets_its_line_and_cause() {
         (format!("{AGENT}price =\u{a0}\"1\""), "3: this line has a non-breaking"),
         (format!("{AGENT}\u{200b}price = \"1\""), "3: this line has an invisible character"),
         (format!("{AGENT}handoff = [\"inbox\"]"), "3: unknown value `inbox`; here there can be agent, owner_inbox"),
+        (format!("{AGENT}handoff = [\"slack\"]"), "3: to hand off to slack, add a table [channels.slack.\"acme/NAME\"]"),
+        (format!("{AGENT}destinations = [\"globex/a\"]\n{}", slack("globex/a", "C1")), "3: globex/a is no destination of acme"),
+        (
+            format!("{AGENT}handoff = [\"slack\"]\n{}{}", slack("acme/a", "C1"), slack("acme/b", "C2")),
+            "3: acme has several destinations on slack",
+        ),
+        (slack("acme/a", "#support"), "2: give the channel's id"),
+        (slack("acme/a", "C1") + "trusts = [\"acme/b\"]", "5: trusts names acme/b, which is no chat destination"),
+        (slack("acme/a", "C1") + "url = \"http://slack.example\"", "5: this needs an https:// URL"),
+        (
+            "[channels.email.\"acme/a\"]\nto = [\"a@b.example, c@d.example\"]\nfrom = \"e@f.example\"\nsmtp = \"smtp://g\"".into(),
+            "2: \"a@b.example, c@d.example\" is not one email address",
+        ),
         (format!("{AGENT}escalate = [{{ to = \"owner_inbox\" }}]"), "3: each entry of escalate needs"),
         (format!("{AGENT}escalate = [{{ keywords = [\"?\"], to = \"owner_inbox\" }}]"), "3: each keyword needs"),
         (
@@ -144,4 +157,9 @@ async fn relative_paths_start_at_the_files_folder() {
     legate.serve_with(&["serve", "--config", "etc/other.toml"]).await;
     legate.ok("--config etc/other.toml key list").await;
     assert!(legate.path("etc/legate.key").exists() && legate.path("etc/data/legate.db").exists());
+}
+
+fn slack(name: &str, channel: &str) -> String {
+    let secrets = "token = { env = \"A\" }\nsigning_secret = { env = \"B\" }";
+    format!("[channels.slack.\"{name}\"]\nchannel = \"{channel}\"\n{secrets}\n")
 }

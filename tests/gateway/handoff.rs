@@ -139,7 +139,6 @@ async fn a_bridged_message_is_held_to_policy_and_canceled_at_the_receiver() {
 async fn a_person_answers_from_the_inbox_and_what_still_waits_at_a_release_is_not_charged() {
     let desk = Desk::start(BOTH).await;
     let id = desk.hand_off(json!({"channel": "owner_inbox", "reason": "angry"})).await;
-    assert_has!(desk.legate.fails(&format!("inbox reply {id} early")).await, "no message waits");
     let answering = async {
         until("it waits", async || desk.inbox().await[0]["waiting"] == 1).await;
         assert_has!(desk.legate.ok(&format!("inbox show {id}")).await, "caller   help\n         agent    forged\n");
@@ -193,7 +192,7 @@ async fn a_handoff_goes_with_its_callers_content_or_once_its_conversation_has_ex
     let desk = Desk::start(&format!("{BOTH}\n[limits]\ntask_retention = \"1s\"")).await;
     desk.legate.ok(&format!("inbox release {}", desk.hand_off(to_expert()).await)).await;
     let store = rusqlite::Connection::open(desk.legate.path("data/legate.db")).unwrap();
-    until("it is forgotten", async || store.query_row("SELECT count(*) FROM handoffs", [], |row| row.get(0)) == Ok(0))
+    until("it is forgotten", async || store.query_row("SELECT count(*) FROM documents", [], |row| row.get(0)) == Ok(0))
         .await;
 }
 

@@ -15,7 +15,7 @@ const MOST_BYTES: usize = 16 * 1024;
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Request {
-    /// agent for another agent, or owner_inbox for a person.
+    /// agent for another agent. Any other reaches a person.
     channel: Channel,
     /// For the channel agent: whom, as org/name.
     agent: Option<String>,
@@ -58,7 +58,7 @@ impl Method for Request {
         // Models fill an optional field with an empty string.
         let receiver = match (self.channel, self.agent.filter(|name| !name.is_empty())) {
             (Channel::Agent, Some(name)) => Receiver::Agent(name.parse::<Principal>().map_err(invalid)?),
-            (Channel::OwnerInbox, None) if !is_transfer => Receiver::OwnerInbox,
+            (channel, None) if channel != Channel::Agent && !is_transfer => Receiver::Person(channel),
             _ => return Err(invalid("the channel agent needs agent, and only it takes agent or a transfer")),
         };
         let (reason, notes) = (self.reason.unwrap_or_default(), self.context.unwrap_or_default());
@@ -77,7 +77,7 @@ impl Method for Request {
         }
         let thread =
             Thread { owner: record.owner.clone(), agent: run.agent.clone(), context: record.task.context_id.clone() };
-        let usual = broker.new_handoff(thread, run.task, receiver);
+        let usual = broker.new_handoff(first, thread, run.task, receiver);
         // The first agent may itself have been given the conversation at a lower price than its own.
         let paid = run
             .standing
@@ -88,8 +88,8 @@ impl Method for Request {
         let patience = self.timeout.map_or(usual.patience, |timeout| timeout.0.0);
         let handoff = Handoff { reason, notes, patience, transfer_price: is_transfer.then_some(paid), ..usual };
         broker.check_start(&directory, &call, &handoff).await?;
-        let open = broker.hand_off(handoff.clone(), run).await?;
-        if (&open.receiver, open.transfer_price) != (&handoff.receiver, handoff.transfer_price) {
+        let open = broker.hand_off(handoff.clone(), &run, None).await?;
+        if !open.is_like(&handoff) {
             return Err(cannot(&format!("this conversation is already handed to {}", open.receiver)));
         }
         Ok(json!({"handoffId": open.id, "to": open.receiver}))
@@ -109,7 +109,7 @@ impl Method for Release {
             run.standing.receives.as_ref().ok_or_else(|| cannot("this run's conversation was not handed to you"))?;
         let back = Handback { values: self.values.unwrap_or_default(), notes: self.context.unwrap_or_default() };
         check_size(json!(back.values).to_string().len() + back.notes.len())?;
-        match broker.release(handoff.thread.clone(), handoff.id, Releaser::Receiver, back).await? {
+        match broker.release((&handoff.thread, handoff.id), Releaser::Receiver, back, None).await? {
             true => Ok(json!({"released": true})),
             false => Err(cannot("the conversation has already gone back, so its agent will not be told this")),
         }

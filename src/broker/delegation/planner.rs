@@ -20,12 +20,10 @@ use super::files::check_size;
 use super::outcome::{answer, outputs};
 use crate::broker::admission::stopping;
 use crate::broker::caller::Terms;
-use crate::broker::identity::Proof;
 use crate::broker::keeper::{Command, Watcher};
 use crate::broker::open_runs::OpenRun;
 use crate::broker::{Broker, Call, Caller, Reply};
 use crate::model::{Id, Principal, Reason, RunOutcome, RunRecord};
-use crate::policy::Claim;
 use crate::protocol::{
     Answer, Artifact, Code, Error, Event, Message, Parts, Request, SendRequest, Status, Task, TaskState, Text,
 };
@@ -72,7 +70,6 @@ struct Planner {
     broker: Arc<Broker>,
     run: Arc<OpenRun>,
     headers: HeaderMap,
-    proof: Proof,
     is_resumed: bool,
 }
 
@@ -108,20 +105,14 @@ impl Broker {
                 .filter(|stored| matches!(stored.state, StepState::Failed | StepState::Blocked))
                 .unwrap_or_else(pending)
         });
-        let (progress, proof) = (progress.collect(), self.proof_behind(&run));
+        let progress = progress.collect();
         let planner = Planner {
             broker: self.clone(),
             run,
             headers: passed.map(|passed| passed.to_map()).unwrap_or_default(),
-            proof,
             is_resumed,
         };
         Exchange::spawned(|reports| planner.carry_out(steps, progress, reports))
-    }
-
-    /// What the gateway does for a run's caller is held to the rate and budget of its key, and stops if that is revoked.
-    pub(in crate::broker) fn proof_behind(&self, run: &OpenRun) -> Proof {
-        run.standing.key.map_or(Proof::Own, |hash| self.keys.find_by_hash(&hash).map_or(Proof::Revoked, Proof::Key))
     }
 
     pub(in crate::broker) async fn run_of_step(
@@ -239,8 +230,7 @@ impl Planner {
 
     /// Steps are calls of whoever made the plan.
     fn caller(&self) -> Caller {
-        let claim = Claim { owner: self.run.owner.clone(), began_unlinked: self.run.standing.began_unlinked };
-        Caller::new(claim, Some(self.run.clone()), self.proof.clone())
+        self.broker.caller_within(&self.run, &self.run.owner.caller)
     }
 }
 

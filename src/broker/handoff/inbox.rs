@@ -1,19 +1,22 @@
-//! What the owner sees of handoffs and does with them.
+//! What people see of handoffs and do with them, wherever they are.
 
 use std::sync::Arc;
 
-use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-use super::Entry;
-use super::transcript::Turn;
+use super::transcript::{Reader, Turn};
+use super::{Listed, audit_record, audited};
 use crate::broker::Broker;
-use crate::broker::keeper::Command;
-use crate::model::{Handback, Handoff, Id, Principal, Receiver, Releaser, Timestamp};
-use crate::protocol::{Code, Error, Event, Message, Role, Status, StatusUpdate, TaskState, Text};
-use crate::upstream::Exchange;
+use crate::channels::Handled;
+use crate::model::{
+    Handback, Handoff, Id, Principal, Reason, Receiver, Releaser, Reply, RunOutcome, RunRecord, Timestamp,
+};
+use crate::protocol::{Code, Error, Text};
+use crate::store::Order;
 
-const UNANSWERED: &str = "Nobody answered before the conversation went back to the agent. Send the message again.";
+/// For all the replies that the caller has not been given.
+const MOST_UNSENT_BYTES: usize = 64 * 1024;
+const PAGE: usize = 500;
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -22,12 +25,18 @@ pub struct InboxEntry {
     pub caller: Principal,
     pub agent: Principal,
     pub context_id: Text,
+    /// The task in which it began.
+    pub task: Id,
     pub to: Receiver,
     pub is_transfer: bool,
     pub reason: String,
     pub since: Timestamp,
     /// Messages that wait for a person's answer.
     pub waiting: usize,
+    /// Where its notices go, where they went before, and where they could.
+    pub destination: Option<Principal>,
+    pub moved_from: Vec<Principal>,
+    pub may_move_to: Vec<Principal>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -36,92 +45,151 @@ pub struct Conversation {
     pub entry: InboxEntry,
     pub context: String,
     pub turns: Vec<Turn>,
+    /// Replies that were made while no message waited. The caller gets them with its next.
+    pub unsent: Vec<String>,
 }
 
-/// A task's place among those that wait, for as long as its run lasts.
-struct Waiting(Entry, Id);
+/// Where a person's action comes from. The default is the operator.
+#[derive(Default)]
+pub struct Origin {
+    /// The destination that the conversation must still be at.
+    pub(super) at: Option<Principal>,
+    /// Makes it happen once, however often it is delivered.
+    pub(super) cause: Option<Handled>,
+    /// Whether the others at the destination have seen it.
+    pub(super) is_visible: bool,
+}
 
-impl Drop for Waiting {
-    fn drop(&mut self) {
-        self.0.waiting.lock().remove(&self.1);
+impl Broker {
+    /// The open handoffs, the oldest first: all, or those of one organization's agents.
+    pub async fn inbox(&self, org: Option<&str>, limit: usize) -> Result<Vec<InboxEntry>, Error> {
+        let (mut entries, mut after) = (Vec::new(), None);
+        loop {
+            let page = self.store.list::<Listed>("", after.as_deref(), Order::Rising, PAGE).await?;
+            let wanted = page.iter().filter(|listed| org.is_none_or(|org| listed.thread.agent.org() == org));
+            for listed in wanted.take(limit - entries.len()).collect::<Vec<_>>() {
+                if let Some(handoff) = self.latest_handoff(&listed.thread).await?.filter(|open| open.id == listed.id) {
+                    entries.push(self.inbox_entry(&handoff, self.waiting_in(&handoff.thread).await?.len()));
+                }
+            }
+            after = page.get(PAGE - 1).filter(|_| entries.len() < limit).map(|last| last.id.to_string());
+            if after.is_none() {
+                return Ok(entries);
+            }
+        }
     }
-}
 
-impl From<&Entry> for InboxEntry {
-    fn from(Entry { handoff, waiting, .. }: &Entry) -> Self {
-        Self {
+    pub async fn read_handoff(self: &Arc<Self>, id: Id) -> Result<Conversation, Error> {
+        let handoff = self.open_handoff(id).await?;
+        let waiting = self.waiting_in(&handoff.thread).await?;
+        // To read a task has it saved, and one that has just begun to wait may not be yet.
+        for task in &waiting {
+            self.read_task(*task).await?;
+        }
+        Ok(Conversation {
+            entry: self.inbox_entry(&handoff, waiting.len()),
+            turns: self.transcript(&handoff, Reader::Person, None).await?,
+            context: handoff.notes,
+            unsent: handoff.unsent.into_iter().map(|reply| reply.text).collect(),
+        })
+    }
+
+    /// Answers every message that waits, and returns how many there were. With none, the reply is kept for the next.
+    pub async fn answer_handoff(self: &Arc<Self>, id: Id, text: &str, origin: &Origin) -> Result<usize, Error> {
+        let Handoff { thread, receiver, .. } = self.open_handoff(id).await?;
+        if receiver.agent().is_some() {
+            return Err(invalid(format!(
+                "{receiver} answers in this conversation; release it, or leave it to that agent"
+            )));
+        }
+        if text.trim().is_empty() {
+            return Err(invalid("a reply needs text".into()));
+        }
+        let reply =
+            Reply { id: self.ids.next(Timestamp::now()), text: text.into(), answers: self.waiting_in(&thread).await? };
+        let amended = self.amend_handoff((&thread, id), origin.cause.as_ref(), |handoff| {
+            origin.check(handoff)?;
+            handoff.unsent.push(reply.clone());
+            if handoff.unsent.iter().map(|reply| reply.text.len()).sum::<usize>() > MOST_UNSENT_BYTES {
+                return Err(Reason::TooLarge
+                    .because("the replies that the caller has not had may have 64 KiB together")
+                    .into());
+            }
+            Ok(self.reply_notice(handoff, &reply, origin.is_visible).into_iter().collect())
+        });
+        amended.await?.then_some(()).ok_or_else(|| not_open(id))?;
+        self.settle_waiting(&thread).await
+    }
+
+    pub async fn release_handoff(self: &Arc<Self>, id: Id, notes: String, origin: &Origin) -> Result<(), Error> {
+        let (handoff, back) = (self.open_handoff(id).await?, Handback { notes, ..Handback::default() });
+        origin.check(&handoff)?;
+        self.release((&handoff.thread, id), Releaser::Owner, back, origin.cause.as_ref()).await.map(drop)
+    }
+
+    /// Goes on in a new thread at another destination. The old one says where, and takes no more replies.
+    pub async fn move_handoff(self: &Arc<Self>, id: Id, to: &Principal, origin: &Origin) -> Result<(), Error> {
+        let (open, directory) = (self.open_handoff(id).await?, self.directory.load_full());
+        let turns = self.transcript(&open, Reader::Agent, None).await?;
+        let amended = self.amend_handoff((&open.thread, id), origin.cause.as_ref(), |handoff| {
+            origin.check(handoff)?;
+            let from = handoff
+                .destination
+                .clone()
+                .ok_or_else(|| invalid("this conversation is at no chat destination".into()))?;
+            let trusted = directory.config.trusted_by(&from).find(|name| *name == to);
+            let destination = trusted.and_then(|name| directory.config.destinations.get(name));
+            let destination =
+                destination.ok_or_else(|| invalid(format!("{from} and {to} must each name the other in trusts")))?;
+            let farewell = self.moving_notice(handoff, to);
+            (handoff.receiver, handoff.destination) = (Receiver::Person(destination.channel()), Some(to.clone()));
+            handoff.moved_from.push(from);
+            let record = audit_record(handoff, self.ids.next(Timestamp::now()).serial(), RunOutcome::HandedOff);
+            let record = audited(RunRecord { step: Some(format!("moved to {to}").into()), ..record });
+            Ok([farewell, self.notice_with(handoff, &turns), Some(record)].into_iter().flatten().collect())
+        });
+        amended.await?.then_some(()).ok_or_else(|| not_open(id))
+    }
+
+    pub(super) async fn open_handoff(&self, id: Id) -> Result<Handoff, Error> {
+        let listed = self.store.get::<Listed>(&id.to_text()).await?.ok_or_else(|| not_open(id))?;
+        let latest = self.latest_handoff(&listed.thread).await?.map(|latest| latest.value);
+        latest.filter(|latest| latest.id == id && latest.is_open()).ok_or_else(|| not_open(id))
+    }
+
+    fn inbox_entry(&self, handoff: &Handoff, waiting: usize) -> InboxEntry {
+        let directory = self.directory.load();
+        InboxEntry {
             id: handoff.id,
             caller: handoff.thread.owner.caller.clone(),
             agent: handoff.thread.agent.clone(),
             context_id: handoff.thread.context.clone(),
+            task: handoff.task,
             to: handoff.receiver.clone(),
-            is_transfer: handoff.transfer_price.is_some(),
+            is_transfer: handoff.is_transfer(),
             reason: handoff.reason.clone(),
             since: handoff.id.created(),
-            waiting: waiting.lock().len(),
+            waiting,
+            destination: handoff.destination.clone(),
+            moved_from: handoff.moved_from.clone(),
+            may_move_to: handoff.destination.iter().flat_map(|at| directory.config.trusted_by(at)).cloned().collect(),
         }
     }
 }
 
-impl Broker {
-    /// The open handoffs, the oldest first.
-    pub fn inbox(&self) -> Vec<InboxEntry> {
-        let mut entries: Vec<_> = self.handoffs.all(Entry::is_open).iter().map(InboxEntry::from).collect();
-        entries.sort_by_key(|entry| entry.id);
-        entries
-    }
-
-    pub async fn read_handoff(self: &Arc<Self>, id: Id) -> Result<Conversation, Error> {
-        let entry = self.open_handoff(id)?;
-        // To read a task has it saved, and one that has just begun to wait may not be yet.
-        let waiting = entry.waiting.lock().clone();
-        for task in waiting {
-            self.read_task(task).await?;
+impl Origin {
+    fn check(&self, handoff: &Handoff) -> Result<(), Error> {
+        match handoff.destination.as_ref().filter(|now| self.at.as_ref().is_some_and(|at| at != *now)) {
+            Some(now) => Err(invalid(format!("the conversation has moved to {now}"))),
+            None => Ok(()),
         }
-        let turns = self.transcript(&entry.handoff, None).await?;
-        Ok(Conversation { entry: (&entry).into(), context: entry.handoff.notes.clone(), turns })
-    }
-
-    /// Answers every message that waits, and returns how many there were.
-    pub async fn answer_handoff(self: &Arc<Self>, id: Id, text: &str) -> Result<usize, Error> {
-        let (waiting, mut answered) = (self.open_handoff(id)?.waiting.lock().clone(), 0);
-        for task in waiting {
-            let answer = Message::new(Role::Agent, text);
-            let (message_id, end) = (answer.message_id.clone(), status(TaskState::Completed, Some(answer)));
-            let task = self.ask(task, |responder| Command::Observe(Some(end), responder)).await?;
-            answered += usize::from(task.status.message.as_ref().is_some_and(|said| said.message_id == message_id));
-        }
-        let none_waits =
-            || Code::InvalidParams.error("no message waits for an answer, so the caller could not be given it");
-        if answered == 0 { Err(none_waits().into()) } else { Ok(answered) }
-    }
-
-    pub async fn release_handoff(self: &Arc<Self>, id: Id, notes: String) -> Result<(), Error> {
-        let (thread, back) = (self.open_handoff(id)?.handoff.thread.clone(), Handback { notes, ..Handback::default() });
-        self.release(thread, id, Releaser::Owner, back).await.map(drop)
-    }
-
-    /// The answer comes through the task's keeper, so this only ends the wait if the handoff ends first.
-    pub(super) fn wait_for_person(&self, handoff: &Handoff, task: Id) -> Exchange {
-        let entry = self.handoffs.open_in(&handoff.thread).filter(|entry| entry.handoff.receiver.agent().is_none());
-        let waiting = entry.inspect(|entry| _ = entry.waiting.lock().insert(task)).map(|entry| Waiting(entry, task));
-        let end = stream::once(async move {
-            if let Some(waiting) = waiting {
-                waiting.0.released.cancelled().await;
-            }
-            status(TaskState::Rejected, Some(Message::new(Role::Agent, UNANSWERED)))
-        });
-        Exchange::own(stream::iter([status(TaskState::Working, None)]).chain(end).map(Ok).boxed())
-    }
-
-    fn open_handoff(&self, id: Id) -> Result<Entry, Error> {
-        let found = self.handoffs.all(|entry| entry.handoff.id == id && entry.is_open()).pop();
-        found.ok_or_else(|| {
-            Code::InvalidParams.error(format!("there is no open handoff {id}; `legate inbox` lists them")).into()
-        })
     }
 }
 
-pub(super) fn status(state: TaskState, message: Option<Message>) -> Event {
-    Event::Status(StatusUpdate { status: Status::new(state, message), ..StatusUpdate::default() })
+fn not_open(id: Id) -> Error {
+    invalid(format!("there is no open handoff {id}; it may have been released"))
+}
+
+pub(super) fn invalid(cause: String) -> Error {
+    Code::InvalidParams.error(cause).into()
 }

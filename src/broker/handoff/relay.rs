@@ -11,15 +11,15 @@ use serde_json::value::to_raw_value;
 use tokio::sync::mpsc;
 
 use super::Detour;
-use super::inbox::status;
+use super::transcript::Reader;
+use super::waiting::status;
 use crate::broker::caller::Terms;
 use crate::broker::feed::{Feed, feed};
-use crate::broker::identity::Proof;
 use crate::broker::keeper::{Command, Until, Watcher};
 use crate::broker::open_runs::OpenRun;
-use crate::broker::{Broker, Call, Caller};
-use crate::model::{Handoff, Owner, Principal, Reason, RunOutcome};
-use crate::policy::{self, Claim, Narrowing};
+use crate::broker::{Broker, Call};
+use crate::model::{Handoff, Principal, Reason, RunOutcome};
+use crate::policy::{self, Narrowing};
 use crate::protocol::{Code, Error, Event, Message, Parts, ProtocolError, Role, SendRequest, Task, TaskState, Text};
 use crate::upstream::{Directory, Exchange, Fault, Passed, Target};
 
@@ -52,15 +52,16 @@ impl Broker {
             let end = status(TaskState::Completed, Some(Message::new(Role::Agent, RELEASED)));
             return Exchange::own(stream::iter([Ok(end)]).boxed());
         };
-        // Messages that escalate at the same time each bring a handoff, of which only one was made.
-        let made = self.handoffs.open_in(&handoff.thread).map(|entry| entry.handoff);
-        let is_alike =
-            |made: &&Arc<Handoff>| (&made.receiver, made.transfer_price) == (&handoff.receiver, handoff.transfer_price);
-        let handoff = made.as_ref().filter(is_alike).unwrap_or(handoff);
-        let Some(receiver) = handoff.receiver.agent().cloned() else { return self.wait_for_person(handoff, run.task) };
+        let Some(receiver) = handoff.receiver.agent().cloned() else {
+            return self.wait_for_person(handoff.thread.clone(), run.task, request.message);
+        };
         let relay =
             Relay { broker: self.clone(), run: run.clone(), handoff: handoff.clone(), receiver, request, passed };
         Exchange::spawned(|events| relay.pass_on(events, is_resumed))
+    }
+
+    pub(super) fn first_agents_call(&self, run: &Arc<OpenRun>, receiver: &Principal) -> Call {
+        Call::new(self.caller_within(run, &run.agent), receiver.clone(), self.budget.lease())
     }
 
     /// Whether the first agent, whose call `first` is, may pass this conversation's messages to the receiver now.
@@ -71,7 +72,7 @@ impl Broker {
         handoff: &Handoff,
     ) -> Result<&'a Target, Error> {
         let authorized = self.authorize(directory, &first.caller, &first.agent).and_then(|target| {
-            if handoff.transfer_price.is_some() {
+            if handoff.is_transfer() {
                 let payer = handoff.thread.owner.caller.org();
                 policy::authorize_transfer(&directory.config, &first.caller.claim, payer, &target.config)?;
             }
@@ -82,17 +83,17 @@ impl Broker {
             Err(denial) => Err(self.deny(directory, first, denial).await.into()),
         }
     }
-
-    /// The run's agent, or its caller, as one who calls beneath it.
-    pub(super) fn caller_within(&self, run: &Arc<OpenRun>, name: &Principal) -> Caller {
-        let owner = Owner { caller: name.clone(), requester: run.owner.requester.clone() };
-        let proof = if *name == run.agent { Proof::Own } else { self.proof_behind(run) };
-        Caller::new(Claim { owner, began_unlinked: run.standing.began_unlinked }, Some(run.clone()), proof)
-    }
 }
 
 impl Relay {
-    async fn pass_on(self, events: Events, mut may_have_begun: bool) {
+    async fn pass_on(mut self, events: Events, mut may_have_begun: bool) {
+        // Messages that escalate at the same time each bring a handoff, of which only one was made.
+        if let Ok(Some(made)) = self.broker.latest_handoff(&self.handoff.thread).await
+            && made.is_open()
+            && made.is_like(&self.handoff)
+        {
+            self.handoff = made.value.into();
+        }
         let error = loop {
             let followed = match self.open(may_have_begun).await {
                 Ok(feed) => self.follow(feed, &events).await,
@@ -130,9 +131,8 @@ impl Relay {
 
     async fn open(&self, may_have_begun: bool) -> Result<Feed, Error> {
         let (broker, directory, (writer, feed)) = (&self.broker, self.broker.directory.load_full(), feed());
-        let (watcher, first) =
-            (Watcher::stream(writer, Until::RunEnds, None), self.call_by(&self.run.agent, &directory));
-        let payer = if self.handoff.transfer_price.is_some() { &self.run.owner.caller } else { &self.run.agent };
+        let watcher = Watcher::stream(writer, Until::RunEnds, None);
+        let payer = if self.handoff.is_transfer() { &self.run.owner.caller } else { &self.run.agent };
         let call = self.call_by(payer, &directory);
         let begun = if may_have_begun { broker.run_of_step(&self.run, STEP).await? } else { None };
         if let Some((task, run)) = begun.and_then(|run| Some((run.task?, run.serial))) {
@@ -140,6 +140,7 @@ impl Relay {
                 .tell(task, Command::Join { run, caller: call.caller, agent: call.agent, push_config: None, watcher });
             return Ok(feed);
         }
+        let first = broker.first_agents_call(&self.run, &self.receiver);
         let (target, context) =
             (broker.authorize_relay(&directory, &first, &self.handoff).await?, self.handoff.id.to_text());
         let (task_id, context_id) = (self.asking_task().await?, Some(context.clone()));
@@ -186,7 +187,8 @@ impl Relay {
     }
 
     async fn introduction(&self) -> Result<Parts, Error> {
-        let turns = self.broker.transcript(&self.handoff, Some((self.run.task, &self.request.message))).await?;
+        let turns =
+            self.broker.transcript(&self.handoff, Reader::Agent, Some((self.run.task, &self.request.message))).await?;
         let told =
             json!({"handoff": {"reason": self.handoff.reason, "context": self.handoff.notes, "conversation": turns}});
         Ok(to_raw_value(&told).map(|told| Parts::data(&told)).unwrap_or_default())

@@ -39,7 +39,15 @@ pub(in crate::broker) struct Routed {
 impl Detour {
     /// The first agent has dropped out of a transfer, and so costs nothing and is no hop.
     pub fn is_transfer(&self) -> bool {
-        matches!(self, Self::To(handoff) if handoff.transfer_price.is_some())
+        matches!(self, Self::To(handoff) if handoff.is_transfer())
+    }
+
+    /// The conversation in which the run waits for a person.
+    pub fn waits_in(&self) -> Option<&Thread> {
+        match self {
+            Self::To(handoff) if handoff.receiver.agent().is_none() => Some(&handoff.thread),
+            _ => None,
+        }
     }
 
     pub fn is_free(&self) -> bool {
@@ -48,6 +56,11 @@ impl Detour {
 }
 
 impl Broker {
+    /// An agent that may no longer hand off can still have conversations that it did.
+    pub(in crate::broker) fn may_have_handoffs(&self, agent: &AgentConfig) -> bool {
+        agent.may_hand_off() || self.once_handing.load().contains(&agent.name)
+    }
+
     pub(in crate::broker) async fn route(
         &self,
         agent: &AgentConfig,
@@ -55,7 +68,9 @@ impl Broker {
         task: Id,
         message: &Message,
     ) -> Result<Routed, Error> {
-        let latest = self.handoffs.latest(&thread).map(|entry| entry.handoff);
+        let is_ongoing = message.context_id.is_some() || message.task_id.is_some();
+        let latest = if is_ongoing { self.latest_handoff(&thread).await? } else { None };
+        let latest = latest.map(|latest| Arc::new(latest.value));
         if latest.is_none() && !agent.may_hand_off() {
             return Ok(Routed::default());
         }
@@ -65,19 +80,19 @@ impl Broker {
             return Err(Code::InvalidParams.error(advice).into());
         }
         let text = message.parts.to_text();
-        if let Some(open) = latest.clone().filter(|handoff| handoff.release.is_none()) {
+        if let Some(open) = latest.clone().filter(|handoff| handoff.is_open()) {
             let detour =
                 if text.trim().eq_ignore_ascii_case(RELEASE_COMMAND) { Detour::Back(open) } else { Detour::To(open) };
             return Ok(Routed { detour: Some(detour), ..Routed::default() });
         }
-        let release = latest.as_ref().and_then(|handoff| Some((&handoff.receiver, handoff.release.as_ref()?)));
+        let release = latest.as_ref().and_then(|handoff| Some((handoff, handoff.release.as_ref()?)));
         let wanted = agent
             .escalate
             .iter()
             .filter_map(|rule| rule.unresolved_turns)
             .chain(release.map(|_| TURNS_LOOKED_AT))
             .max();
-        let mut runs = match wanted.filter(|_| message.context_id.is_some() || message.task_id.is_some()) {
+        let mut runs = match wanted.filter(|_| is_ongoing) {
             Some(count) => self.store.runs_in(&thread, count).await?,
             None => Vec::new(),
         };
@@ -89,12 +104,15 @@ impl Broker {
             policy::escalation(&agent.escalate, &text, runs.iter().take_while(is_unresolved).count())
         {
             let untold = untold.map(|(_, release)| release.handback.clone()).unwrap_or_default();
-            let handoff = Handoff { reason, untold, ..self.new_handoff(thread, task, rule.to.clone()) };
+            let handoff = Handoff { reason, untold, ..self.new_handoff(agent, thread, task, rule.to.clone()) };
             return Ok(Routed { detour: Some(Detour::To(handoff.into())), escalates: true, ..Routed::default() });
         }
-        let news = untold.and_then(|(receiver, release)| {
-            let told =
-                json!({"from": receiver, "releasedBy": release.by, "values": release.handback.values, "context": release.handback.notes});
+        let news = untold.and_then(|(handoff, release)| {
+            let mut told =
+                json!({"from": handoff.receiver, "releasedBy": release.by, "values": release.handback.values, "context": release.handback.notes});
+            if !handoff.unsent.is_empty() {
+                told["unsent"] = handoff.unsent.iter().map(|reply| reply.text.as_str()).collect();
+            }
             to_raw_value(&json!({"handback": told})).ok()
         });
         Ok(Routed { handback: news.map(|news| Parts::data(&news)).unwrap_or_default(), ..Routed::default() })
@@ -105,18 +123,19 @@ impl Broker {
         self: &Arc<Self>,
         routed: &Routed,
         run: &Arc<OpenRun>,
+        message: &Message,
     ) -> Result<(), Error> {
         match &routed.detour {
             Some(Detour::To(new)) if routed.escalates => {
                 if let Some(receiver) = new.receiver.agent() {
-                    let first = Call::new(self.caller_within(run, &run.agent), receiver.clone(), self.budget.lease());
+                    let first = self.first_agents_call(run, receiver);
                     let checked = self.check_start(&self.directory.load_full(), &first, new).await;
                     checked.map_err(|error| as_fault(&error).for_caller(&run.agent))?;
                 }
-                self.hand_off(Handoff::clone(new), run.clone()).await.map(drop)
+                self.hand_off(Handoff::clone(new), run, Some(message)).await.map(drop)
             }
             Some(Detour::Back(open)) => {
-                self.release(open.thread.clone(), open.id, Releaser::Caller, Handback::default()).await.map(drop)
+                self.release((&open.thread, open.id), Releaser::Caller, Handback::default(), None).await.map(drop)
             }
             _ => Ok(()),
         }
@@ -140,7 +159,14 @@ impl Broker {
         }
     }
 
-    pub(in crate::broker) fn new_handoff(&self, thread: Thread, task: Id, receiver: Receiver) -> Handoff {
+    pub(in crate::broker) fn new_handoff(
+        &self,
+        agent: &AgentConfig,
+        thread: Thread,
+        task: Id,
+        receiver: Receiver,
+    ) -> Handoff {
+        let destination = agent.destinations.iter().find(|(channel, _)| *channel == receiver.channel());
         Handoff {
             id: self.ids.next(Timestamp::now()),
             thread,
@@ -152,6 +178,10 @@ impl Broker {
             notes: String::new(),
             untold: Handback::default(),
             release: None,
+            destination: destination.map(|(_, name)| name.clone()),
+            moved_from: Vec::new(),
+            unsent: Vec::new(),
+            look_again: Timestamp::default(),
         }
     }
 }

@@ -8,7 +8,13 @@ use crate::protocol::{Error, Message, Role, Task};
 
 const MOST_TASKS: usize = 20;
 const MOST_TURNS: usize = 40;
-const LONGEST_TURN: usize = 4000;
+
+/// With the most characters of a turn that it is shown.
+#[derive(Clone, Copy)]
+pub(super) enum Reader {
+    Agent = 4000,
+    Person = 100_000,
+}
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Turn {
@@ -22,27 +28,28 @@ impl Broker {
     pub(super) async fn transcript(
         &self,
         handoff: &Handoff,
+        reader: Reader,
         newest: Option<(Id, &Message)>,
     ) -> Result<Vec<Turn>, Error> {
         let records = self.store.tasks_in(&handoff.thread, MOST_TASKS).await?;
         let mut turns = Vec::new();
         for record in records.iter().rev() {
             let left_out = newest.filter(|(task, _)| *task == record.id).map(|(_, message)| message);
-            turns.extend(turns_of(&record.task, left_out));
+            turns.extend(turns_of(&record.task, reader, left_out));
         }
         turns.drain(..turns.len().saturating_sub(MOST_TURNS));
         Ok(turns)
     }
 }
 
-fn turns_of(task: &Task, left_out: Option<&Message>) -> impl Iterator<Item = Turn> {
+fn turns_of(task: &Task, reader: Reader, left_out: Option<&Message>) -> impl Iterator<Item = Turn> {
     let said =
         task.history.iter().filter(move |message| left_out.is_none_or(|other| other.message_id != message.message_id));
     let said = said.map(|message| (message.role, message.parts.describe()));
     let made = task.artifacts.values().map(|artifact| (Role::Agent, artifact.parts.describe()));
     let last = task.status.message.iter().map(|message| (Role::Agent, message.parts.describe()));
-    said.chain(made).chain(last).filter(|(_, text)| !text.is_empty()).map(|(role, text)| Turn {
+    said.chain(made).chain(last).filter(|(_, text)| !text.is_empty()).map(move |(role, text)| Turn {
         from: if role == Role::User { "caller" } else { "agent" }.into(),
-        text: text.chars().take(LONGEST_TURN).collect(),
+        text: text.chars().take(reader as usize).collect(),
     })
 }

@@ -13,11 +13,11 @@ use super::{Keeper, Until, Watcher};
 use crate::broker::Broker;
 use crate::broker::chain::Chain;
 use crate::broker::claims::Claim;
-use crate::broker::handoff::Detour;
+use crate::broker::handoff::{Detour, Waiting};
 use crate::broker::open_runs::{OpenRun, Permit, Standing};
 use crate::model::{Lease, Money, Refusal, RunOutcome, RunRecord, Timestamp};
 use crate::protocol::{Message, Parts, SendRequest, Status, Task, TaskState, Text};
-use crate::store::{Change, First, OpenRunRecord, Phase};
+use crate::store::{Change, Filed, First, OpenRunRecord, Phase};
 use crate::upstream::{Behalf, Call, Endpoint, Fault, Passed, Progress, RunContext};
 use crate::vault::Cipher;
 
@@ -344,6 +344,9 @@ impl Keeper {
         let Some(run) = self.run.take() else { return };
         let charged = settlement == Settlement::Served && run.is_sent() && !self.record.agent.is_plan();
         self.last_chain = Some(run.open().chain.clone()).filter(|_| outcome.calls_off());
+        if let Some(thread) = run.detour().and_then(Detour::waits_in) {
+            self.unsaved.queue(Waiting::new(thread, self.record.id).delete());
+        }
         let Run { mut permit, record, claim, first, .. } = *run;
         let task = record.task.filter(|_| self.record.phase != Phase::Unanswered);
         let record = RunRecord { end: Some((outcome, Timestamp::now())), charged, task, ..record };

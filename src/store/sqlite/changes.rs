@@ -68,10 +68,6 @@ impl<'c> Batch<'_, 'c> {
             Change::DeleteDocuments { from, to } => {
                 self.run("DELETE FROM documents WHERE key >= ? AND key < ?", [from, to])
             }
-            Change::PutHandoff(handoff) => {
-                self.run("REPLACE INTO handoffs VALUES (?, ?)", params![handoff.id.serial(), **handoff])
-            }
-            Change::DeleteHandoff { id } => self.run("DELETE FROM handoffs WHERE id = ?", [id.serial()]),
             Change::PutKey(key) => self.run(
                 "INSERT INTO keys VALUES (?, ?, ?, ?, ?, ?, ?)",
                 params![key.id, key.hash, key.principal, key.created, key.expires, key.rate, key.monthly_budget],

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, Value, ValueRef};
 use rusqlite::{Connection, Params, Row, ToSql};
 
-use crate::model::{Handoff, Id, Money, Owner, Principal, Rate, RunOutcome, Timestamp};
+use crate::model::{Id, Money, Owner, Principal, Rate, RunOutcome, Timestamp};
 use crate::protocol::{TaskState, Text};
 use crate::store::{Phase, Result};
 
@@ -35,8 +35,6 @@ columns! {
     Rate: |rate| rate.to_string().as_str(), |value| parsed(value);
     RunOutcome: |outcome| outcome.name(), |value| parsed(value);
     Owner: |owner| owner.key().as_str(), |value| Owner::from_key(value.as_str()?).map_err(FromSqlError::other);
-    Handoff: |handoff| serde_json::to_string(handoff).unwrap_or_default().as_str(),
-        |value| serde_json::from_str(value.as_str()?).map_err(FromSqlError::other);
     Timestamp: |moment| moment.millis(), |value| value.as_i64().map(Timestamp::from_millis);
     Money: |amount| amount.millionths(), |value| value.as_i64().map(Money::from_millionths);
     TaskState: |state| *state as i64,

@@ -242,7 +242,7 @@ impl Store for SqliteStore {
 }
 
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(|cause| StoreError(cause.to_string()))?
+    tokio::task::spawn_blocking(work).await?
 }
 
 impl From<rusqlite::Error> for StoreError {

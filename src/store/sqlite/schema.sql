@@ -136,12 +136,6 @@ CREATE TABLE deliveries (
 CREATE INDEX deliveries_by_lane ON deliveries (lane, due IS NULL);
 CREATE INDEX deliveries_by_task ON deliveries (task) WHERE task IS NOT NULL;
 
--- The latest handoff of each conversation that has had one. All are read at start.
-CREATE TABLE handoffs (
-    id   INTEGER PRIMARY KEY,
-    body TEXT NOT NULL               -- JSON
-) STRICT;
-
 CREATE TABLE documents (
     key     BLOB PRIMARY KEY,        -- its shelf, a colon, and its key there
     version INTEGER NOT NULL,

@@ -46,7 +46,6 @@ pub(super) fn read(db: &Connection) -> Result<Startup> {
                 spent_in_chain: row.get(20)?,
             })
         })?,
-        handoffs: all(db, "SELECT body FROM handoffs ORDER BY id", [], |row| row.get(0))?,
         books: super::ledger::books(db)?,
         active_tasks: all(db, active_tasks, [], |row| id_at(row, 0))?,
         pending_lanes: all(db, "SELECT DISTINCT lane FROM deliveries WHERE (due IS NULL) = 0", [], |row| {

@@ -42,7 +42,7 @@ impl Client {
         sent: &AtomicBool,
     ) -> Result<Response<Body>, Fault> {
         request.headers_mut().insert(HOST, self.host.clone());
-        request.headers_mut().insert(USER_AGENT, PRODUCT);
+        request.headers_mut().entry(USER_AGENT).or_insert(PRODUCT);
         let connection = match self.take() {
             Some(connection) => connection,
             None => Box::pin(self.connect()).await?,

@@ -1,6 +1,6 @@
 //! A conversation that its agent may hand off.
 
-use super::{Agent, Caller, Legate, Value, entry, json, member, message};
+use super::{Agent, Caller, Chat, Legate, Value, entry, json, member, message};
 
 /// `acme/app` talks to `acme/front` in the conversation `talk`. Only `acme/front` may call `acme/expert`.
 pub struct Desk {
@@ -20,6 +20,20 @@ impl Desk {
         let legate = Legate::start(&(behind + &own)).await;
         let app = legate.caller("acme/app", "acme/front").await;
         Self { legate, front, expert, app }
+    }
+
+    /// Its agent may hand off to the first of the chats, and the word "human" does so by itself.
+    pub async fn with_chats(chats: &[(&Chat, &str)]) -> Self {
+        let (service, tables) = (chats[0].0.service, chats.iter().map(|(chat, more)| chat.table(more)));
+        let rules = format!("handoff = [\"{service}\"]\nescalate = [{{ keywords = [\"human\"], to = \"{service}\" }}]");
+        let desk = Self::start(&(rules + &tables.collect::<String>())).await;
+        Chat::set_secrets(&desk.legate).await;
+        desk
+    }
+
+    /// What a person's reply has made of the task.
+    pub async fn answer_to(&self, task: &Value) -> Value {
+        self.app.wait_for(task, "COMPLETED").await["status"]["message"]["parts"][0]["text"].take()
     }
 
     pub fn turn(text: &str) -> Value {

@@ -2,6 +2,7 @@
 
 mod agent;
 mod caller;
+mod chats;
 mod clock;
 mod desk;
 mod gateway;
@@ -17,6 +18,7 @@ use std::time::{Duration, Instant};
 
 pub use agent::{Agent, Traits};
 pub use caller::{Caller, Events, answer_text, message, reason, state};
+pub use chats::{Chat, HOOK_SECRET, unix_time};
 pub use clock::Hurried;
 pub use desk::{Desk, handback_told, handoff_told};
 pub use gateway::Legate;

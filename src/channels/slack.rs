@@ -1,0 +1,98 @@
+//! Slack: `chat.postMessage` out, and replies in a notice's thread back through the Events API.
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use http::Request;
+use http::header::AUTHORIZATION;
+use serde_json::{Value, json};
+
+use super::web::{self, header, text};
+use super::{Event, EventKind, Heard, Post, Said, Service};
+use crate::config::Slack;
+use crate::model::Timestamp;
+use crate::outbox::Failure;
+use crate::upstream::Services;
+
+const API: &str = "https://slack.com/api";
+const LONGEST_SECTION: usize = 3000;
+/// How far a request's time may be from ours, in seconds.
+const LEEWAY: u64 = 300;
+const ABOUT_THE_MESSAGE: [&str; 5] =
+    ["invalid_blocks", "msg_too_long", "msg_blocks_too_long", "no_text", "cannot_reply_to_message"];
+
+#[async_trait]
+impl Service for Slack {
+    async fn send(
+        &self,
+        services: &Services,
+        Post { notice, thread, .. }: Post<'_>,
+    ) -> Result<Option<String>, Failure> {
+        let heading = escape(&notice.heading);
+        let texts = [heading.clone(), notice.quotes_within(LONGEST_SECTION, escape)].into_iter();
+        let texts = texts
+            .filter(|text| !text.is_empty())
+            .map(|text| json!({"type": "plain_text", "text": text, "emoji": false}));
+        let link = notice.link.iter().map(|link| {
+            let text = format!("Reply in the thread, or on <{}|the reply page>.", escape(link));
+            json!({"type": "mrkdwn", "text": text, "verbatim": true})
+        });
+        let blocks: Vec<_> = texts.chain(link).map(|text| json!({"type": "section", "text": text})).collect();
+        let mut body = json!({
+            "channel": self.channel, "text": heading, "blocks": blocks,
+            "mrkdwn": false, "parse": "none", "unfurl_links": false, "unfurl_media": false,
+        });
+        thread.into_iter().for_each(|thread| body["thread_ts"] = thread.into());
+
+        let url = web::address(self.url.as_ref(), API, "chat.postMessage");
+        let headers = [(AUTHORIZATION, format!("Bearer {}", web::token(services, &self.token)?))];
+        let answer = web::post(services, &url, &headers, &body).await?;
+        let (said, error) = (answer.body(), &answer.body()["error"]);
+        if said["ok"] == true {
+            return Ok(text(&said["ts"]));
+        }
+        Err(web::failure(&answer, error, ABOUT_THE_MESSAGE.iter().any(|name| error == name), None))
+    }
+
+    fn hear(&self, services: &Services, request: &Request<Bytes>) -> Option<Heard> {
+        let time = header(request, "x-slack-request-timestamp")?;
+        let is_fresh = time.parse::<i64>().ok()?.abs_diff(Timestamp::now().millis() / 1000) <= LEEWAY;
+        let signed = [format!("v0:{time}:").as_bytes(), request.body()].concat();
+        let signature = header(request, "x-slack-signature")?.strip_prefix("v0=")?;
+        (is_fresh && services.credential(&self.signing_secret).has_signed(&signed, signature)).then(|| {
+            let told = web::json(request);
+            match text(&told["challenge"]).filter(|_| told["type"] == "url_verification") {
+                Some(challenge) => Heard::answering("text/plain", challenge),
+                None => Heard::of(said(&told["event"]).filter(|_| told["event"]["channel"] == self.channel)),
+            }
+        })
+    }
+}
+
+fn said(event: &Value) -> Option<Event> {
+    let is_a_persons = event["type"] == "message"
+        && event["bot_id"].is_null()
+        && matches!(event["subtype"].as_str(), None | Some("file_share" | "thread_broadcast"));
+    let words = unescape(event["text"].as_str().unwrap_or_default());
+    let kind = EventKind::Said(Said { text: words, time: Timestamp::now(), is_direct: false, is_visible: true });
+    Some(Event { id: text(&event["ts"]).filter(|_| is_a_persons)?, about: text(&event["thread_ts"]), kind })
+}
+
+fn escape(text: &str) -> String {
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+}
+
+/// Back to what the person typed. Slack puts links and mentions between angle brackets.
+fn unescape(text: &str) -> String {
+    let mut pieces = text.split('<');
+    let mut plain = pieces.next().unwrap_or_default().to_owned();
+    for (inner, rest) in pieces.map(|piece| piece.split_once('>').unwrap_or(("", piece))) {
+        plain += &match inner.split_once('|') {
+            Some((target, label)) if target.starts_with(['#', '@']) => format!("{}{label}", &target[..1]),
+            Some((target, label)) if target.starts_with('!') || target.ends_with(label) => label.into(),
+            Some((target, label)) => format!("{label} ({target})"),
+            None => inner.strip_prefix('!').map_or(inner.into(), |group| format!("@{group}")),
+        };
+        plain += rest;
+    }
+    plain.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
+}
