@@ -23,7 +23,7 @@ pub(super) async fn serve(broker: Arc<Broker>, channel: Channel, head: Parts, bo
     if !directory.config.destinations.values().any(|destination| destination.channel() == channel) {
         return plain(StatusCode::NOT_FOUND, "This gateway has no destination on that service.\n");
     }
-    let mut heard = match read_small(&broker, body, LARGEST).await {
+    let mut heard = match read_small(&broker, &head, body, LARGEST).await {
         Ok((content, _lease)) => channels::hear(&directory, channel, &Request::from_parts(head, content)),
         Err(refused) => return refusal(refused),
     };

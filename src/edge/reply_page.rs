@@ -34,11 +34,10 @@ struct Page {
 pub(super) async fn serve(broker: Arc<Broker>, head: Parts, body: Incoming) -> Response<Body> {
     let token = head.uri.path().trim_start_matches(REPLY_PATH).trim_end_matches('/');
     let mut page = Page { nonce: random_id().into(), ..Page::default() };
-    let status =
-        page.fill(&broker, token, (head.method == Method::POST).then_some(body)).await.unwrap_or_else(|error| {
-            page.note = error.to_string();
-            error.http_status()
-        });
+    let status = page.fill(&broker, token, &head, body).await.unwrap_or_else(|error| {
+        page.note = error.to_string();
+        error.http_status()
+    });
     let mut response = with_status(status, None, whole("text/html; charset=utf-8", page.render().unwrap_or_default()));
     let policy = format!(
         "default-src 'none'; style-src 'nonce-{}'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
@@ -59,10 +58,10 @@ pub(super) async fn serve(broker: Arc<Broker>, head: Parts, body: Incoming) -> R
 
 impl Page {
     /// Returns the HTTP status. Only a form changes anything, since mail scanners follow links.
-    async fn fill(&mut self, broker: &Arc<Broker>, token: &str, form: Option<Incoming>) -> Result<u16, Error> {
-        let form = match form {
-            Some(body) => Some(read_small(broker, body, LARGEST_FORM).await?.0),
-            None => None,
+    async fn fill(&mut self, broker: &Arc<Broker>, token: &str, head: &Parts, body: Incoming) -> Result<u16, Error> {
+        let form = match head.method {
+            Method::POST => Some(read_small(broker, head, body, LARGEST_FORM).await?.0),
+            _ => None,
         };
         let fields: HashMap<_, _> = url::form_urlencoded::parse(form.as_deref().unwrap_or_default()).collect();
         // A browser sends each line break as CR LF.

@@ -86,11 +86,17 @@ pub(super) async fn receive(
         Ok(Received { visitor, lease, content })
     };
     let received = received.await;
-    // Closing on a caller that is still sending would reset the connection before it has read why.
-    if received.is_err() && !body.is_end_stream() && !head.headers.contains_key(EXPECT) {
-        tokio::spawn(timeout(LINGER, async move { while let Some(Ok(_)) = body.frame().await {} }));
+    if received.is_err() {
+        linger(head, body);
     }
     received
+}
+
+/// Closing on a caller that is still sending would reset the connection before it has read why.
+fn linger(head: &Parts, mut body: Incoming) {
+    if !body.is_end_stream() && !head.headers.contains_key(EXPECT) {
+        tokio::spawn(timeout(LINGER, async move { while let Some(Ok(_)) = body.frame().await {} }));
+    }
 }
 
 impl Received {
@@ -110,9 +116,15 @@ impl Received {
 }
 
 /// For an address whose credential is in the body, or that takes none.
-pub(super) async fn read_small(broker: &Broker, mut body: Incoming, largest: Size) -> Result<(Bytes, Lease), Refusal> {
+pub(super) async fn read_small(
+    broker: &Broker,
+    head: &Parts,
+    mut body: Incoming,
+    largest: Size,
+) -> Result<(Bytes, Lease), Refusal> {
     let (directory, mut lease) = (broker.directory.load_full(), broker.budget.lease());
-    Ok((read(&mut body, &directory.config.limits, (largest, "this address takes"), &mut lease).await?, lease))
+    let content = read(&mut body, &directory.config.limits, (largest, "this address takes"), &mut lease).await;
+    Ok((content.inspect_err(|_| linger(head, body))?, lease))
 }
 
 async fn read(
