@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use async_trait::async_trait;
-use compact_str::format_compact;
+use compact_str::{CompactString, format_compact};
 use serde::{Deserialize, Serialize};
 
 use super::{Event, EventKind, Notice, Post, service};
 use crate::model::{Id, Principal, Timestamp};
 use crate::outbox::{Courier, Failure, NOTICE_LANE, Outbox};
-use crate::store::{self, Change, Delivery, Filed, Store};
+use crate::store::{self, Change, Delivery, DeliveryQuery, Filed, Store};
 use crate::upstream::Directory;
 use crate::vault::Cipher;
 
@@ -19,6 +19,7 @@ use crate::vault::Cipher;
 const THREAD_LIFE: Duration = Duration::from_hours(90 * 24);
 /// WhatsApp delivers an event again for up to seven days, which is the longest of any service.
 const EVENT_LIFE: Duration = Duration::from_hours(8 * 24);
+const NOTING_WAIT: Duration = Duration::from_secs(1);
 const STORE_RETRY: Duration = Duration::from_secs(1);
 
 pub struct PostOffice {
@@ -81,7 +82,7 @@ impl Filed for Handled {
 impl PostOffice {
     /// Erasing `task` takes the notice back.
     pub fn queue(&self, id: Id, to: &Principal, task: Option<Id>, notice: &Notice) -> Change {
-        let lane = format_compact!("{NOTICE_LANE}{to}");
+        let lane = lane_to(to);
         let body = self.cipher.seal(&lane, &serde_json::to_vec(notice).unwrap_or_default()).into();
         let schedule = Outbox::first_schedule(id.created());
         Change::AddDelivery(Delivery { id, lane, task, destination: Default::default(), body, schedule })
@@ -97,7 +98,17 @@ impl PostOffice {
             EventKind::Bounced => self.store.commit(vec![LastHeard(at.clone(), Timestamp::now()).delete()]).await?,
         }
         let Some(message) = &event.about else { return Ok(None) };
-        Ok(self.store.get::<Posted>(&by_message(at, message)).await?.map(|posted| posted.topic))
+        // A service can report on a notice before the gateway has noted the notice's id.
+        let patience = Timestamp::now() + NOTING_WAIT;
+        loop {
+            let next = self.store.deliveries(DeliveryQuery::Pending { lane: lane_to(at) }, 1).await?.pop();
+            let posted = self.store.get::<Posted>(&by_message(at, message)).await?;
+            let is_sending = next.is_some_and(|next| next.schedule.due <= Some(Timestamp::now()));
+            if posted.is_some() || !is_sending || Timestamp::now() > patience {
+                return Ok(posted.map(|posted| posted.topic));
+            }
+            tokio::time::sleep(NOTING_WAIT / 20).await;
+        }
     }
 
     async fn last_heard(&self, at: &Principal) -> store::Result<Option<Timestamp>> {
@@ -142,6 +153,10 @@ impl Courier for PostOffice {
         }
         Ok(())
     }
+}
+
+fn lane_to(destination: &Principal) -> CompactString {
+    format_compact!("{NOTICE_LANE}{destination}")
 }
 
 fn by_message(at: &Principal, message: &str) -> String {
