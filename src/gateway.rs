@@ -11,11 +11,12 @@ use tokio_util::task::TaskTracker;
 
 use crate::admin::Admin;
 use crate::broker::Broker;
-use crate::config::{Billing, Config, Kind, Location, Server, Span, TokenSource};
+use crate::config::{Billing, Config, DatabaseUrl, Kind, Location, Server, Span, TokenSource};
 use crate::edge::{Edge, Listener, Tls, server_config};
 use crate::model::{NameError, Principal};
-use crate::store::{Change, SqliteStore, Store};
-use crate::upstream::{Agent, Directory, Supplies};
+use crate::store::{Access, Change, PostgresStore, SqliteStore, Store, StoreError};
+use crate::upstream::http::Trust;
+use crate::upstream::{Agent, Credential, Directory, Supplies};
 use crate::vault::{KeyTerms, MasterKeys, Secrets, SigningKeys, VaultError};
 
 /// In `data_dir` while the gateway runs, so that commands find it even on a port that the system chose.
@@ -53,18 +54,28 @@ impl GatewayBuilder {
 
     /// Opens the store, picks up its open tasks, and listens.
     pub async fn start(self) -> Result<Gateway, GatewayError> {
+        let server = &self.config.server;
+        let store: Arc<dyn Store> = match database_access(server)? {
+            Some(access) => Arc::new(PostgresStore::open(access).await.map_err(|cause| unopened(server, &cause))?),
+            None => Arc::new(SqliteStore::open(&server.data_dir).await.map_err(|cause| unopened(server, &cause))?),
+        };
+        let started = self.start_on(store.clone()).await;
+        if started.is_err() {
+            store.close().await;
+        }
+        started
+    }
+
+    async fn start_on(self, store: Arc<dyn Store>) -> Result<Gateway, GatewayError> {
         let (config, server) = (self.config.clone(), self.config.server);
-        let embedded = embedded(&config, self.agents)?;
-        let store_failed =
-            |cause| GatewayError(format!("cannot open the store in {}: {cause}", server.data_dir.display()));
-        let store: Arc<dyn Store> = Arc::new(SqliteStore::open(&server.data_dir).await.map_err(store_failed)?);
+        let (embedded, store_failed) = (embedded(&config, self.agents)?, |cause| unopened(&server, &cause));
         let mut startup = store.startup().await.map_err(store_failed)?;
         let master = match MasterKeys::find(&config.master_key_file)? {
             Some(keys) => keys,
             None if startup.secrets.is_empty() => MasterKeys::create(&config.master_key_file)?,
             None => {
                 let missing = MasterKeys::missing(&config.master_key_file);
-                return Err(GatewayError(format!("{missing}; the store in {} needs it", server.data_dir.display())));
+                return Err(GatewayError(format!("{missing}; the store in {} needs it", place_of_store(&server))));
             }
         };
         let secrets = Arc::new(Secrets::open(store.clone(), master, std::mem::take(&mut startup.secrets))?);
@@ -82,8 +93,13 @@ impl GatewayBuilder {
         let scheme = if server.tls.is_some() { "https" } else { "http" };
         let (listener, address) = bind("listen", server.listen, tls.clone())?;
         let (admin_listener, admin_address) = bind("admin_listen", server.admin_listen, Tls::default())?;
-        if let Err(cause) =
+        let note_address = || {
+            std::fs::create_dir_all(&server.data_dir)?;
             std::fs::write(server.data_dir.join(ADMIN_ADDRESS_FILE), dialable(admin_address).to_string())
+        };
+        // A node that listens where its file says needs no folder at all.
+        if (server.database_url.is_none() || server.admin_listen.port() == 0)
+            && let Err(cause) = note_address()
         {
             tracing::warn!("cannot note the admin address in data_dir: {cause}");
         }
@@ -96,11 +112,13 @@ impl GatewayBuilder {
             format!("{scheme}://{}", dialable(address)),
         )
         .await?;
+        secrets.present_keys().await?;
         let (edge, admin) = (Edge::new(broker.clone()), Admin::new(broker.clone(), secrets.clone()));
         let (stop, services) = (CancellationToken::new(), TaskTracker::new());
         services.spawn(listener.serve(edge, broker.directory.clone(), stop.clone()));
         services.spawn(admin_listener.serve(admin, broker.directory.clone(), stop.clone()));
         services.spawn(stop.clone().run_until_cancelled_owned(broker.clone().keep_house()));
+        services.spawn(stop.clone().run_until_cancelled_owned(broker.clone().keep_in_touch(secrets.clone())));
         services.close();
         Ok(Gateway { broker, secrets, supplies, server, tls, admin_address, stop: stop.drop_guard(), services })
     }
@@ -144,9 +162,9 @@ impl Gateway {
     /// Puts a new configuration in force, whole. On an error the old one stays.
     pub fn reload(&self, config: Config) -> Result<(), GatewayError> {
         let fixed =
-            |server: &Server| (server.listen, server.admin_listen, server.data_dir.clone(), server.tls.is_some());
+            |server: &Server| (server.listen, server.admin_listen, place_of_store(server), server.tls.is_some());
         if fixed(&config.server) != fixed(&self.server) {
-            tracing::warn!("listen, admin_listen, data_dir and whether there is tls change only at a restart");
+            tracing::warn!("listen, admin_listen, the store and whether there is tls change only at a restart");
         }
         if config.billing.currency != self.broker.directory.load().config.billing.currency {
             return Err(GatewayError(
@@ -171,6 +189,26 @@ impl Gateway {
         let _ = std::fs::remove_file(self.server.data_dir.join(ADMIN_ADDRESS_FILE));
         self.broker.store.close().await;
     }
+}
+
+/// `None` unless the store is in PostgreSQL.
+pub(crate) fn database_access(server: &Server) -> Result<Option<Access>, GatewayError> {
+    let Some(DatabaseUrl(config)) = server.database_url.clone() else { return Ok(None) };
+    let trust = server.database_ca.as_deref().map(Trust::only).transpose().map_err(GatewayError)?.unwrap_or_default();
+    let password = server.database_password.clone().map(|source| Credential { source, secrets: None });
+    Ok(Some(Access {
+        config,
+        tls: trust.config(),
+        password: password.map(|password| Box::new(move || password.text()) as _),
+    }))
+}
+
+fn place_of_store(server: &Server) -> String {
+    server.database_url.as_ref().map_or_else(|| server.data_dir.display().to_string(), ToString::to_string)
+}
+
+fn unopened(server: &Server, cause: &StoreError) -> GatewayError {
+    GatewayError(format!("cannot open the store in {}: {cause}", place_of_store(server)))
 }
 
 fn embedded(

@@ -144,7 +144,7 @@ impl AdminServer for Methods {
     }
 
     async fn credit_list(&self) -> RpcResult<Vec<Standing>> {
-        Ok(self.broker.balances())
+        self.broker.balances().await.map_err(failed)
     }
 
     async fn refund(&self, charge: i64, amount: Option<Money>, note: Option<String>) -> RpcResult<Entry> {

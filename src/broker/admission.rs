@@ -12,7 +12,7 @@ use crate::config::{AgentConfig, Config, Kind};
 use crate::model::{Money, Principal, Reason, Refusal, RunOutcome, RunRecord, Timestamp};
 use crate::policy::{self, Ask, Position};
 use crate::protocol::Error;
-use crate::store::{Change, First};
+use crate::store::{Ceilings, Change, First, Obstacle};
 use crate::upstream::{Directory, Target, TraceId};
 use crate::vault::{Token, TokenKind};
 
@@ -25,6 +25,7 @@ pub(super) struct Admitted {
     /// For a sibling.
     pub token: Option<Token>,
     pub record: RunRecord,
+    pub ceilings: Ceilings,
 }
 
 impl From<Refusal> for Denial {
@@ -86,7 +87,7 @@ impl Broker {
             target,
             parent: parent.as_ref().map(|run| (&run.standing.position, run.chain.runs())),
             vouched: call.caller.signed.as_ref().map(|signed| &signed.vouched),
-            inferred_depth: table.unlinked_depth(call.caller.name()),
+            inferred_depth: table.unlinked_depth(&call.caller),
             stated_depth: call.stated_depth,
             blocks,
             narrowing: call.terms.as_ref().map(|terms| &terms.narrowing),
@@ -143,12 +144,15 @@ impl Broker {
         let record =
             RunRecord { task: Some(task), price, hidden: position.hidden, ..run_record(call, run, position.depth) };
         let chain = parent.as_ref().map_or_else(Arc::default, |parent| parent.chain.clone());
-        if let Some(budget) = position.budget.filter(|budget| price > Money::ZERO && chain.cost() + price > *budget) {
-            return Err(Reason::ChainBudget.because(format!(
-                "the call costs {price}, which would take this chain past its chain_budget of {budget}"
-            )));
-        }
-        let reservation = self.accounts.admit(config, call.caller.key(), &record, &chain)?;
+        let org = config.orgs.get(call.caller.name().org());
+        let ceilings = Ceilings {
+            is_prepaid: org.is_some_and(|org| org.prepaid),
+            org_budget: org.and_then(|org| org.plan.monthly_budget),
+            key_budget: call.caller.key().and_then(|key| key.monthly_budget),
+            chain_runs: config.limits.max_runs_per_chain,
+            chain_cost: position.budget,
+        };
+        let reservation = self.accounts.admit(config, call.caller.key(), (&record, &ceilings), &chain)?;
         chain.add(&record);
         let standing = Standing {
             key: call.caller.key().filter(|_| position.is_no_hop).map(|key| key.hash),
@@ -168,7 +172,7 @@ impl Broker {
         let run = OpenRun::new(&record, task, standing, chain);
         let mut permit = table.open(run, &self.open_runs);
         permit.reservation = reservation;
-        Ok(Admitted { permit, token, record })
+        Ok(Admitted { permit, token, record, ceilings })
     }
 
     /// Anonymous callers leave none, or anyone could fill the disk.
@@ -179,7 +183,7 @@ impl Broker {
         }
         let depth = match run {
             Some(parent) => parent.standing.position.depth + u32::from(!parent.standing.position.is_no_hop),
-            None if claim.began_unlinked => self.open_runs.lock().unlinked_depth(call.caller.name()),
+            None if claim.began_unlinked => self.open_runs.lock().unlinked_depth(&call.caller),
             None => 0,
         };
         let stated_depth = call.stated_depth.filter(|_| directory.target(call.caller.name()).is_some());
@@ -205,6 +209,32 @@ impl Broker {
 pub(super) fn turn_of(config: &Config, target: Option<&AgentConfig>, caller: &Caller) -> Option<i64> {
     let run = caller.run.as_ref().filter(|_| target.is_some())?;
     config.agents.get(caller.name()).filter(|agent| !agent.parallel).map(|_| run.delegating_run())
+}
+
+pub(super) fn refusal_for(obstacle: Obstacle, run: &RunRecord, ceilings: &Ceilings) -> Refusal {
+    let (price, org) = (run.price, run.owner.caller.org());
+    let past = |whose: &str, kind: &str, budget: Option<Money>| {
+        format!("the call costs {price}, which would take {whose} past its {kind} of {}", budget.unwrap_or_default())
+    };
+    match obstacle {
+        Obstacle::Repeat => Reason::Overloaded.because("another copy of this message is being admitted; send it again"),
+        Obstacle::ParentOver => run_is_over(),
+        Obstacle::TurnTaken => turn_never_came(&run.owner.caller),
+        Obstacle::ChainRuns => policy::too_many_runs(ceilings.chain_runs),
+        Obstacle::ChainCost => Reason::ChainBudget.because(past("this chain", "chain_budget", ceilings.chain_cost)),
+        Obstacle::KeyBudget => Reason::PaymentRequired.because(past("this key", "monthly budget", ceilings.key_budget)),
+        Obstacle::OrgBudget => Reason::PaymentRequired.because(past(org, "monthly budget", ceilings.org_budget)),
+        Obstacle::Credit { left } => {
+            let left = left.max(Money::ZERO);
+            Reason::PaymentRequired
+                .because(format!("the call costs {price}, and {org} has {left} of credit left; add credit"))
+        }
+    }
+}
+
+pub(super) fn turn_never_came(agent: &Principal) -> Refusal {
+    Reason::DeadlineExceeded
+        .because(format!("{agent} has parallel = false, and its other delegation did not end in time"))
 }
 
 fn run_record(call: &Call, serial: i64, depth: u32) -> RunRecord {

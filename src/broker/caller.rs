@@ -12,9 +12,9 @@ use super::{Broker, Reply};
 use crate::model::{Handoff, Lease, Owner, Principal, Reason, Refusal};
 use crate::policy::{Claim, Narrowing, Position};
 use crate::protocol::{Answer, Code, Error, Event, Message, Request, SendRequest, Text};
-use crate::store::KeyRecord;
+use crate::store::{Activity, KeyRecord, RunName};
 use crate::upstream::{Delegator, LEGATE_DEPTH, Passed, TRACEPARENT, TraceId};
-use crate::vault::Token;
+use crate::vault::{Token, TokenHash};
 
 /// Only [`Broker::authenticate`] makes one.
 #[derive(Clone)]
@@ -24,6 +24,8 @@ pub struct Caller {
     pub(super) run: Option<Arc<OpenRun>>,
     pub(super) proof: Proof,
     pub(super) signed: Option<Arc<Signed>>,
+    /// In a cluster, for an agent: what it had open on all nodes when its message came.
+    pub(super) activity: Option<Arc<Activity>>,
 }
 
 /// A request's circumstances, whatever entrance it came by.
@@ -41,7 +43,7 @@ pub struct Call {
 }
 
 /// Such a call always makes a task, and answers the question that its conversation has open.
-#[derive(Default)]
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 pub struct Terms {
     pub(super) narrowing: Narrowing,
     /// The id of the plan's step that it is.
@@ -52,7 +54,7 @@ pub struct Terms {
 
 impl Caller {
     pub(super) fn new(claim: Claim, run: Option<Arc<OpenRun>>, proof: Proof) -> Self {
-        Self { claim, run, proof, signed: None }
+        Self { claim, run, proof, signed: None, activity: None }
     }
 
     pub(super) fn key(&self) -> Option<&KeyRecord> {
@@ -98,9 +100,16 @@ impl Call {
 }
 
 impl Broker {
-    pub(super) fn within_run(&self, token: &Token) -> Result<Caller, Refusal> {
-        let run = self.open_runs.find_by_hash(&token.hash()).ok_or_else(run_is_over)?;
+    pub(super) async fn within_run(&self, token: &Token) -> Result<Caller, Refusal> {
+        let run = self.run_with_token(token.hash()).await?.ok_or_else(run_is_over)?;
         Ok(self.caller_within(&run, &run.agent))
+    }
+
+    pub(super) async fn run_with_token(&self, hash: TokenHash) -> Result<Option<Arc<OpenRun>>, Refusal> {
+        match self.store.cluster() {
+            Some(cluster) => Box::pin(self.shared_run(cluster, RunName::Token(hash))).await,
+            None => Ok(self.open_runs.find_by_hash(&hash)),
+        }
     }
 
     /// The run's agent, or its caller, as one who calls beneath it. What the gateway does for the caller is held to
@@ -108,8 +117,12 @@ impl Broker {
     pub(super) fn caller_within(&self, run: &Arc<OpenRun>, name: &Principal) -> Caller {
         let owner = Owner { caller: name.clone(), requester: run.owner.requester.clone() };
         let key = run.standing.key.filter(|_| *name != run.agent);
-        let proof = key.map_or(Proof::Own, |hash| self.keys.find_by_hash(&hash).map_or(Proof::Revoked, Proof::Key));
+        let proof = key.map_or(Proof::Own, |hash| self.proof_of_key(&hash));
         Caller::new(Claim { owner, began_unlinked: run.standing.began_unlinked }, Some(run.clone()), proof)
+    }
+
+    pub(super) fn proof_of_key(&self, hash: &TokenHash) -> Proof {
+        self.keys.find_by_hash(hash).map_or(Proof::Revoked, Proof::Key)
     }
 
     pub fn call_with_headers(&self, caller: Caller, agent: Principal, headers: &HeaderMap, lease: Lease) -> Call {
@@ -140,7 +153,7 @@ pub(super) fn run_is_over() -> Refusal {
 #[async_trait]
 impl Delegator for Broker {
     async fn delegate(self: Arc<Self>, token: &Token, agent: Principal, message: Message) -> Result<Event, Error> {
-        let caller = self.within_run(token)?;
+        let caller = self.within_run(token).await?;
         let call = Call::new(caller, agent, self.budget.lease());
         match self.handle(call, Request::Send(Box::new(SendRequest::new(message)))).await? {
             Reply::Answer(Answer::Sent { event, .. }) => Ok(event),

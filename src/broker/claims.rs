@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::{Broker, Call};
 use crate::model::{Id, Timestamp};
 use crate::protocol::{Error, Message};
-use crate::store::Digest;
+use crate::store::{Digest, Replay};
 
 const UNDECIDED_WAIT: Duration = Duration::from_millis(2);
 
@@ -73,12 +73,19 @@ impl Broker {
         let claim = loop {
             match self.claims.try_claim(digest) {
                 Ok(claim) => break claim,
-                Err(Some((_, run))) if self.open_runs.may_be_above(run, &call.caller) => return Ok(Novelty::New(None)),
+                Err(Some((_, run))) if self.open_runs.above(&call.caller).includes(run) => {
+                    return Ok(Novelty::New(None));
+                }
                 Err(Some(first)) => return Ok(Novelty::Repeat(first)),
                 Err(None) => Box::pin(tokio::time::sleep(UNDECIDED_WAIT)).await,
             }
         };
-        let Some((task, run)) = self.store.replay(digest, now).await? else { return Ok(Novelty::New(Some(claim))) };
+        let Some(Replay { task, run, is_open }) = self.store.replay(digest, now).await? else {
+            return Ok(Novelty::New(Some(claim)));
+        };
+        if is_open && self.open_runs.above(&call.caller).includes(run) {
+            return Ok(Novelty::New(None));
+        }
         // The task may have been erased since.
         match Box::pin(self.read_task(task)).await? {
             Some(_) => Ok(Novelty::Repeat((task, run))),

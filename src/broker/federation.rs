@@ -15,6 +15,7 @@ use crate::config::{AgentConfig, Kind};
 use crate::model::{Owner, Principal, Reason, Refusal, Timestamp};
 use crate::policy::{Claim, Vouched};
 use crate::protocol::chain_token::{Claims, KIND, LIFE_SECONDS};
+use crate::store::Filed;
 use crate::upstream::{Behalf, Voucher, keys_out_of_reach};
 use crate::vault::Jwt;
 
@@ -27,6 +28,7 @@ const MARK: &str = "chain mark";
 const MARK_BLOCK: usize = 128;
 
 /// Another gateway's word on a call.
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Signed {
     pub claims: Claims,
     pub vouched: Vouched,
@@ -45,6 +47,23 @@ pub(super) struct Spent {
     /// What was used before this is not known, so no older token is accepted.
     since: f64,
     generations: Mutex<(f64, [HashSet<u128>; 2])>,
+}
+
+/// The same in a cluster, where a token could be shown to each node once.
+#[derive(Serialize, Deserialize)]
+struct SpentToken(String);
+
+impl Filed for SpentToken {
+    const SHELF: &str = "spent-token";
+    const EXPIRES: bool = true;
+
+    fn key(&self) -> String {
+        self.0.clone()
+    }
+
+    fn due(&self) -> Option<Timestamp> {
+        Some(Timestamp::now() + std::time::Duration::from_secs_f64(2.0 * (LIFE_SECONDS + LEEWAY)))
+    }
 }
 
 impl Spent {
@@ -87,19 +106,19 @@ impl Broker {
         if claims.sub.as_ref().is_some_and(|name| name.org() != claims.iss) {
             return Err(refused("names a caller outside its issuer's organization"));
         }
-        if !self.spent_tokens.is_first_use(&claims, now) {
+        if !self.is_first_use(&claims, now).await? {
             return Err(refused("has been used, or was signed before this gateway started"));
         }
 
         claims.call.take_if(|id| id.len() > LONGEST_CALL_ID);
         let trail = std::mem::take(&mut claims.trail);
         let marks: Vec<_> = trail.iter().filter_map(|text| self.open_mark(text)).collect();
-        let at_signer = |mark: &Mark| {
-            self.open_runs
-                .find_by_hash(&hex::FromHex::from_hex(&mark.run).ok()?)
-                .filter(|run| run.agent.org() == claims.iss)
-        };
-        let parent = marks.iter().rev().find_map(at_signer).filter(|_| is_named || claims.sub.is_some());
+        let mut parent = None;
+        for mark in marks.iter().rev().filter(|_| is_named || claims.sub.is_some()).collect::<Vec<_>>() {
+            if let (None, Ok(hash)) = (&parent, hex::FromHex::from_hex(&mark.run)) {
+                parent = self.run_with_token(hash).await?.filter(|run| run.agent.org() == claims.iss);
+            }
+        }
         let ancestors = marks.into_iter().flat_map(|mark| mark.ancestors).collect();
         let (name, proof) = match claims.sub.clone().filter(|_| !is_named) {
             Some(name) => {
@@ -114,6 +133,14 @@ impl Broker {
         };
         let vouched = Vouched { depth: claims.depth, deadline: claims.deadline, ancestors, trail };
         Ok(Caller { signed: Some(Arc::new(Signed { claims, vouched })), ..Caller::new(claim, parent, proof) })
+    }
+
+    async fn is_first_use(&self, claims: &Claims, now: f64) -> Result<bool, Refusal> {
+        if self.store.cluster().is_none() {
+            return Ok(self.spent_tokens.is_first_use(claims, now));
+        }
+        let spent = SpentToken(format!("{} {}", claims.iss, claims.jti));
+        Ok(self.store.commit_if(vec![spent.is_new()], vec![spent.put()]).await?)
     }
 
     /// For a call that is no run.

@@ -48,9 +48,13 @@ impl Broker {
                 .because("the key is unknown, revoked or expired; `legate key create` makes a new one")
         };
         let caller = match (shown.token.map(|text| Token::parse(text).ok_or(text)), shown.certificate) {
-            (Some(Ok((TokenKind::Run, token))), _) => return Ok(Visitor(self.within_run(&token)?)),
+            (Some(Ok((TokenKind::Run, token))), _) => return Ok(Visitor(self.within_run(&token).await?)),
             (Some(Ok((TokenKind::Key, key))), _) => {
-                let key = self.keys.find(&key).ok_or_else(unknown)?;
+                let key = match self.store.cluster() {
+                    Some(_) => Box::pin(self.find_current_key(&key)).await?,
+                    None => self.keys.find(&key),
+                };
+                let key = key.ok_or_else(unknown)?;
                 direct(key.record.principal.clone(), Proof::Key(key))
             }
             (Some(Err(jwt)), _) => {

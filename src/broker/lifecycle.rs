@@ -13,6 +13,7 @@ use super::Broker;
 use super::billing::Accounts;
 use super::cards::Cards;
 use super::chain::Chain;
+use super::cluster::Fellows;
 use super::federation::Spent;
 use super::keeper::{Command, Keeper, Run};
 use super::tasks::EndedTasks;
@@ -49,7 +50,8 @@ impl Broker {
             conversation_key: ring::hmac::Key::new(ring::hmac::HMAC_SHA256, &secrets.own_key("conversations").await?),
             cards: Cards::new(local_url),
             signing_keys,
-            accounts: Accounts::new(startup.books),
+            accounts: Accounts::new(startup.books, store.cluster().is_none()),
+            fellows: Fellows::new(store.cluster().is_some()),
             spent_tokens: Spent::new(),
             once_handing: ArcSwap::from_pointee(Self::handing_agents(&store).await?),
             ids: IdSource::after(startup.last_serial),
@@ -64,6 +66,7 @@ impl Broker {
             directory,
             store,
         });
+        broker.store.cluster().iter().for_each(|cluster| broker.ids.take_slot(cluster.node().slot));
         broker.reopen(startup.open_runs);
         startup.active_tasks.into_iter().for_each(|task| broker.tell(task, Command::Wake));
         startup.pending_lanes.iter().for_each(|lane| broker.outbox.wake(lane));
@@ -79,10 +82,7 @@ impl Broker {
             let chain = chains
                 .entry(stored.record.chain.unwrap_or(serial))
                 .or_insert_with(|| Chain::resumed(stored.runs_in_chain, stored.spent_in_chain));
-            let Some((task, run)) = task.zip(Run::reopen(self, stored, chain.clone())) else {
-                tracing::error!("the record of open run {serial} is damaged");
-                continue;
-            };
+            let Some((task, run)) = task.zip(Run::reopen(self, stored, chain.clone())) else { continue };
             self.keepers.spawn(task, |inbox| {
                 let keep = Keeper::revive(self.clone(), task, Some(Box::new(run)), inbox);
                 all_reopened.clone().cancelled_owned().then(|()| keep)
@@ -107,6 +107,7 @@ impl Broker {
     pub fn recheck_watchers(&self) {
         self.keepers.tell_all(|| Command::Recheck);
         self.chain_news.announce_all();
+        self.fellows.recheck();
     }
 
     /// Refuses new chains, waits a while for open runs, and then leaves the rest in the store.
@@ -118,7 +119,13 @@ impl Broker {
             }
         };
         let _ = tokio::time::timeout(self.directory.load().config.limits.drain_timeout.0, all_ended).await;
+        self.let_go().await;
+    }
+
+    /// Leaves every task and lane to whoever comes next.
+    pub(super) async fn let_go(&self) {
         self.keepers.stop().await;
         self.outbox.stop();
+        self.fellows.hang_up();
     }
 }

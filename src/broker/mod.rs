@@ -6,6 +6,7 @@ mod caller;
 mod cards;
 mod chain;
 mod claims;
+mod cluster;
 pub mod delegation;
 mod federation;
 mod feed;
@@ -37,6 +38,7 @@ pub use upkeep::Erasure;
 use self::billing::Accounts;
 use self::cards::Cards;
 use self::claims::Claims;
+use self::cluster::Fellows;
 use self::delegation::ChainNews;
 use self::federation::Spent;
 use self::open_runs::OpenRuns;
@@ -72,6 +74,7 @@ pub struct Broker {
     /// Signs the links to reply pages.
     link_key: ring::hmac::Key,
     claims: Arc<Claims>,
+    fellows: Fellows,
     keepers: Registry,
     ended_tasks: EndedTasks,
     chain_news: ChainNews,

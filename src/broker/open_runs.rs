@@ -92,7 +92,7 @@ impl OpenRun {
         self.standing.runs_above.first().copied().unwrap_or(self.serial)
     }
 
-    fn is_unlinked_call(&self) -> bool {
+    pub fn is_unlinked_call(&self) -> bool {
         self.standing.began_unlinked && self.standing.runs_above.is_empty()
     }
 }
@@ -106,14 +106,34 @@ impl OpenRuns {
         self.lock().by_token.get(hash).cloned()
     }
 
-    /// Whether the open run `serial` may have led to this caller's call. To wait for it would then be to wait for ever.
-    pub fn may_be_above(&self, serial: i64, caller: &Caller) -> bool {
+    pub fn above(&self, caller: &Caller) -> Above {
         match &caller.run {
-            None if caller.signed.as_ref().is_some_and(|signed| !signed.vouched.ancestors.is_empty()) => true,
-            Some(run) if !caller.claim.began_unlinked => {
-                run.serial == serial || run.standing.runs_above.contains(&serial)
+            None if caller.signed.as_ref().is_some_and(|signed| !signed.vouched.ancestors.is_empty()) => {
+                Above::UpTo(i64::MAX)
             }
-            _ => self.lock().parties.get(caller.name()).is_some_and(|party| party.served.last() >= Some(&serial)),
+            Some(run) if !caller.claim.began_unlinked => {
+                Above::Runs(run.standing.runs_above.iter().copied().chain([run.serial]).collect())
+            }
+            _ => {
+                let here = || self.lock().parties.get(caller.name())?.served.last().copied();
+                Above::UpTo(caller.activity.as_ref().map_or_else(here, |activity| activity.newest_served).unwrap_or(0))
+            }
+        }
+    }
+}
+
+/// The open runs that may have led to a call. For it to wait for one of them would be to wait for ever.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) enum Above {
+    Runs(Vec<i64>),
+    UpTo(i64),
+}
+
+impl Above {
+    pub fn includes(&self, serial: i64) -> bool {
+        match self {
+            Self::Runs(runs) => runs.contains(&serial),
+            Self::UpTo(newest) => serial <= *newest,
         }
     }
 }
@@ -123,10 +143,12 @@ impl Table {
         self.count == 0
     }
 
-    pub fn unlinked_depth(&self, caller: &Principal) -> u32 {
-        self.parties
-            .get(caller)
-            .map_or(unlinked_depth(&[], 0), |party| unlinked_depth(&party.served_by_depth, party.unlinked_calls))
+    pub fn unlinked_depth(&self, caller: &Caller) -> u32 {
+        match (&caller.activity, self.parties.get(caller.name())) {
+            (Some(everywhere), _) => unlinked_depth(&everywhere.served_by_depth, everywhere.unlinked_calls),
+            (None, Some(party)) => unlinked_depth(&party.served_by_depth, party.unlinked_calls),
+            (None, None) => unlinked_depth(&[], 0),
+        }
     }
 
     pub fn calls_by(&self, caller: &Principal, plans: bool) -> usize {

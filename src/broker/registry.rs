@@ -54,6 +54,12 @@ impl Registry {
         inbox.is_empty()
     }
 
+    /// Lets tasks have keepers again, after [`Self::stop`].
+    pub fn resume(&self) {
+        self.inboxes.lock().clear();
+        self.tracker.reopen();
+    }
+
     /// Has every keeper save its task and leave it for the next start.
     pub async fn stop(&self) {
         self.tracker.close();
@@ -80,6 +86,13 @@ impl Broker {
             sender
         };
         let _ = inboxes.entry(id).or_insert_with(revive).send(Box::new(command));
+    }
+
+    /// For a task that gets no keeper here.
+    pub(super) fn empty_inbox(&self, id: Id, mut inbox: Inbox, mut take: impl FnMut(Command)) {
+        while !self.keepers.try_leave(id, &inbox) {
+            inbox.try_recv().into_iter().for_each(|command| take(*command));
+        }
     }
 
     /// A run is committed no later than the first record that refers to it.

@@ -4,19 +4,20 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use futures_util::future::BoxFuture;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::timeout;
 
-use super::admission::{Admitted, stopping, turn_of};
+use super::admission::{Admitted, refusal_for, stopping, turn_never_came, turn_of};
 use super::claims::Novelty;
 use super::delegation::check_files;
 use super::feed::feed;
 use super::handoff::Routed;
-use super::keeper::{Command, Keeper, Start, Until, Watcher};
+use super::keeper::{Command, Joiner, Keeper, Start, Until, Watcher};
 use super::{Broker, Call, Reply};
 use crate::model::{Id, Reason, Refusal, Thread, Timestamp};
 use crate::protocol::{Answer, Code, Error, Message, SendRequest, Status, Task, TaskState, Text};
-use crate::store::{Phase, TaskRecord};
+use crate::store::{Obstacle, Phase, TaskRecord};
 use crate::upstream::{Directory, RunContext, Target};
 
 /// The ids that a message names, as the gateway and the agent know them.
@@ -66,7 +67,7 @@ impl Broker {
         }
     }
 
-    async fn send_now(
+    pub(super) async fn send_now(
         self: &Arc<Self>,
         directory: &Directory,
         target: Option<&Target>,
@@ -90,7 +91,7 @@ impl Broker {
             return Ok(Reply::Stream { feed, history_length });
         }
         let (responder, answer) = oneshot::channel();
-        let watcher = Watcher::Waiter { responder, returns_early: request.return_immediately, caller };
+        let watcher = Watcher::Waiter { responder, returns_early: request.return_immediately, caller: Some(caller) };
         let answer = match self.dispatch(directory, target, call, request, watcher, turn).await? {
             Some(deadline) => Box::pin(timeout(deadline.since(Timestamp::now()), answer)).await.map_err(|_| {
                 Reason::DeadlineExceeded
@@ -107,7 +108,7 @@ impl Broker {
         self: &Arc<Self>,
         directory: &Directory,
         target: Option<&Target>,
-        call: Call,
+        mut call: Call,
         request: Box<SendRequest>,
         watcher: Watcher,
         turn: Option<OwnedSemaphorePermit>,
@@ -120,6 +121,10 @@ impl Broker {
         if is_delegation && let Err(refusal) = check_files(&message.parts.file_sizes(), &config.limits) {
             return Err(Box::pin(self.refuse(directory, &call, refusal)).await);
         }
+        let cluster = self.store.cluster();
+        if let Some(cluster) = cluster.filter(|_| call.caller.claim.began_unlinked) {
+            call.caller.activity = Some(cluster.activity_of(call.caller.name()).await?.into());
+        }
         // A plan and a handoff find their own steps again.
         let deduplicates =
             agent.is_none_or(|agent| agent.deduplicate) && !call.caller.name().is_anonymous() && call.step().is_none();
@@ -129,17 +134,21 @@ impl Broker {
                 Novelty::New(claim) => claim,
                 Novelty::Repeat((task, run)) => {
                     let deadline = self.deadline_of(config, agent, &call);
-                    let push_config = request.push_config.map(Box::new);
-                    self.tell(
-                        task,
-                        Command::Join { run, caller: call.caller, agent: call.agent, push_config, watcher },
-                    );
+                    let joiner =
+                        Joiner { push_config: request.push_config, ..self.joiner(run, &call.caller, call.agent) };
+                    self.tell(task, Command::Join(Box::new(joiner), watcher));
                     return Ok(deadline);
                 }
             };
         let names_ids =
             message.task_id.is_some() || message.context_id.is_some() || !message.reference_task_ids.is_empty();
         let setting = if names_ids { Box::pin(self.setting(&call, message)).await? } else { Setting::default() };
+        if let Some(task) = setting.task.filter(|_| cluster.is_some())
+            && let Some(holder) = Box::pin(self.ask(task, Command::Locate)).await?
+        {
+            tokio::spawn(self.clone().send_at((holder, task), call, request, watcher, claim.is_some()));
+            return Ok(None);
+        }
         let blocks = match call.caller.run.as_ref().filter(|_| call.is_relayed()) {
             Some(outer) => outer.standing.is_awaited,
             None => !matches!(watcher, Watcher::Waiter { returns_early: true, .. }),
@@ -155,10 +164,27 @@ impl Broker {
             routed = Box::pin(self.route(agent, thread, id, message)).await?;
         }
         let admitted = self.admit(config, agent, &call, (id, run.serial()), blocks, routed.detour.as_ref());
-        let Admitted { mut permit, token, record } = match admitted {
+        let admitted = match admitted {
             Ok(admitted) => admitted,
             Err(refusal) => return Err(Box::pin(self.refuse(directory, &call, refusal)).await),
         };
+        let digest = claim.as_ref().map(|claim| claim.digest);
+        let mut registration = match cluster {
+            None => None,
+            Some(cluster) => match Box::pin(self.register(cluster, &admitted, new_task.clone(), digest)).await? {
+                Ok(registration) => Some(registration),
+                Err(Obstacle::Repeat) => {
+                    drop((admitted, claim));
+                    return self.dispatch_again(directory, target, call, request, watcher).await;
+                }
+                Err(obstacle) => {
+                    let refusal = refusal_for(obstacle, &admitted.record, &admitted.ceilings);
+                    drop(admitted);
+                    return Err(Box::pin(self.refuse(directory, &call, refusal)).await);
+                }
+            },
+        };
+        let Admitted { mut permit, token, record, .. } = admitted;
         permit.turn = turn;
         if routed.detour.is_some() {
             Box::pin(self.turn_aside(&routed, &permit.run, message)).await?;
@@ -180,7 +206,9 @@ impl Broker {
         let (endpoint, references, lease) =
             (target.map(|target| target.endpoint.clone()), setting.references, call.lease);
         let wants_task = call.terms.is_some();
+        let seat = registration.as_mut().and_then(|registration| registration.seat.take());
         let start = Start {
+            registration,
             permit,
             parent,
             record,
@@ -195,17 +223,29 @@ impl Broker {
             watcher,
             lease,
         };
-        match new_task {
-            Some(record) => self.keepers.spawn(id, |inbox| Keeper::begin(self.clone(), record, start, inbox)),
-            None => self.tell(id, Command::Continue(Box::new(start))),
+        match (new_task, seat) {
+            (Some(record), Some(seat)) => _ = seat.send(Box::new((record, start))),
+            (Some(record), None) => self.keepers.spawn(id, |inbox| Keeper::begin(self.clone(), record, start, inbox)),
+            (None, _) => self.tell(id, Command::Continue(Box::new(start))),
         }
         Ok(None)
+    }
+
+    pub(super) fn dispatch_again<'a>(
+        self: &'a Arc<Self>,
+        directory: &'a Directory,
+        target: Option<&'a Target>,
+        call: Call,
+        request: Box<SendRequest>,
+        watcher: Watcher,
+    ) -> BoxFuture<'a, Result<Option<Timestamp>, Error>> {
+        Box::pin(self.dispatch(directory, target, call, request, watcher, None))
     }
 
     fn new_task(&self, id: Id, call: &Call, message: &Message, setting: &Setting, now: Timestamp) -> TaskRecord {
         let task = Task {
             id: id.to_text(),
-            context_id: message.context_id.clone().unwrap_or_else(|| self.ids.next(now).to_text()),
+            context_id: message.context_id.clone().unwrap_or_else(|| Id::unordered(now).to_text()),
             status: Status { timestamp: Some(now), ..Status::new(TaskState::Submitted, None) },
             ..Task::default()
         };
@@ -271,12 +311,8 @@ async fn wait_for_turn(call: &mut Call, run: i64) -> Result<Option<OwnedSemaphor
         call.terms.as_mut().filter(|terms| terms.step.is_none()).and_then(|terms| terms.narrowing.timeout.as_mut());
     let left = parent.standing.position.deadline.map(|deadline| deadline.since(Timestamp::now()));
     let patience = left.into_iter().chain(own.as_deref().copied()).min().unwrap_or(Duration::MAX);
-    let turn = timeout(patience, parent.chain.turn_of(run).acquire_owned()).await.map_err(|_| {
-        Reason::DeadlineExceeded.because(format!(
-            "{} has parallel = false, and its other delegation did not end in time",
-            call.caller.claim.owner.caller
-        ))
-    })?;
+    let turn = timeout(patience, parent.chain.turn_of(run).acquire_owned()).await;
+    let turn = turn.map_err(|_| turn_never_came(&call.caller.claim.owner.caller))?;
     own.into_iter().for_each(|own| *own = own.saturating_sub(began.elapsed()));
     Ok(turn.ok())
 }

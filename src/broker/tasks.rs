@@ -19,7 +19,8 @@ use crate::upstream::{self, Behalf, Fault, Target};
 const CACHE_BYTES: u64 = 32 << 20;
 const CACHE_LIFE: Duration = Duration::from_mins(1);
 
-/// Ended tasks that were read lately. It is filled by reads alone, so that sending costs nothing here.
+/// Ended tasks that were read lately. It is filled by reads alone, so that sending costs nothing here,
+/// and never in a cluster, where another node may erase one.
 pub(super) struct EndedTasks {
     cache: Cache<Id, Arc<TaskRecord>, foldhash::fast::RandomState>,
     /// Tells a read that what it found may have been changed or deleted since.
@@ -56,17 +57,22 @@ impl Broker {
         }
     }
 
+    /// The same wherever its keeper is, which in a cluster costs more.
+    pub async fn read_task_afresh(self: &Arc<Self>, id: Id) -> Result<Option<Arc<TaskRecord>>, Error> {
+        match self.ask(id, Command::Read).await {
+            Err(error) if error.is(Code::TaskNotFound) => Ok(None),
+            read => Ok(Some(Arc::new(read?))),
+        }
+    }
+
     async fn read_uncached(self: &Arc<Self>, id: Id) -> Result<Option<Arc<TaskRecord>>, Error> {
         if self.keepers.has(id) {
-            return match self.ask(id, Command::Read).await {
-                Err(error) if error.is(Code::TaskNotFound) => Ok(None),
-                read => Ok(Some(Arc::new(read?))),
-            };
+            return self.read_task_afresh(id).await;
         }
         let EndedTasks { cache, changes } = &self.ended_tasks;
         let changes_before = changes.load(Ordering::SeqCst);
         let record = self.store.task(id).await?.map(Arc::new);
-        if let Some(record) = record.as_ref().filter(|record| record.has_ended()) {
+        if let Some(record) = record.as_ref().filter(|record| record.has_ended() && self.store.cluster().is_none()) {
             cache.insert(id, record.clone());
             if changes.load(Ordering::SeqCst) != changes_before {
                 cache.invalidate(&id);

@@ -41,6 +41,9 @@ impl Broker {
             if !self.store.is_writable() {
                 let _ = self.store.commit(vec![Change::Probe]).await;
             }
+            if !self.fellows.leads() {
+                continue;
+            }
             // The store logs its own failure.
             let _ = self.tend_handoffs().await;
             let directory = self.directory.load_full();
@@ -92,9 +95,11 @@ impl Broker {
         // A keeper that has read its task meanwhile could write it back.
         self.erase_kept(tasks.iter().filter(|task| self.keepers.has(**task))).await?;
         let erased: HashSet<_> = tasks.iter().collect();
-        self.outbox.restart(|lane| {
-            lane.starts_with(NOTICE_LANE) || task_of_lane(lane).is_some_and(|task| erased.contains(&task))
-        });
+        self.outbox
+            .restart_everywhere(|lane| {
+                lane.starts_with(NOTICE_LANE) || task_of_lane(lane).is_some_and(|task| erased.contains(&task))
+            })
+            .await?;
         // Even with no task, so that a second try finishes what an interrupted one began.
         let scrubbed = self.store.scrub().await;
         scrubbed.map_err(|cause| {

@@ -79,7 +79,7 @@ impl Email {
         };
         let (tls, usual_port) = match url.scheme() {
             "smtps" => (Tls::Wrapper(trust()?), 465),
-            _ if is_loopback(&url) && self.ca.is_none() => (Tls::None, 25),
+            _ if is_loopback(host) && self.ca.is_none() => (Tls::None, 25),
             _ => (Tls::Required(trust()?), 587),
         };
         let mut transport = AsyncSmtpTransport::<Tokio1Executor>::builder_dangerous(host)

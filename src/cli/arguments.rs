@@ -88,6 +88,8 @@ pub(super) enum Command {
     /// List or retry push notifications, notices and billing exports that failed
     #[command(subcommand)]
     Push(Push),
+    /// Move the embedded store in data_dir into the empty database at database_url. Stop the gateway first
+    MigrateStore,
     /// Copy the store while the gateway runs
     Backup {
         /// The file to write, on the gateway's machine

@@ -9,6 +9,7 @@ mod demo;
 mod doctor;
 mod files;
 mod inbox;
+mod migrate;
 mod output;
 mod records;
 mod serve;
@@ -75,6 +76,7 @@ async fn run(command: Command, options: &Options) -> Result<ExitCode> {
         Command::Audit(arguments) => records::audit(arguments, options).await,
         Command::Billing(command) => return billing::run(command, options).await,
         Command::Push(command) => records::push(command, options).await,
+        Command::MigrateStore => migrate::run(options).await,
         Command::Backup { path } => records::backup(&path, options).await,
     }?;
     Ok(ExitCode::SUCCESS)

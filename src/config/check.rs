@@ -115,6 +115,14 @@ impl<'a> Checker<'a> {
             })?;
             *text = url.origin().ascii_serialization();
         }
+        server.database_ca = server.database_ca.map(|path| self.folder.join(path));
+        match &mut server.database_password {
+            Some(TokenSource::Secret(_)) => {
+                return Err(at("database_password", "secrets are in the database, so give it by env or file"));
+            }
+            Some(source) => source.resolve(&self.folder).map_err(|cause| at("database_password", &cause))?,
+            None => {}
+        }
         if let Some(tls) = &mut server.tls {
             (tls.cert, tls.key) = (self.folder.join(&tls.cert), self.folder.join(&tls.key));
         }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer};
 
 use super::channels::ChannelTables;
 use super::orgs::OrgTable;
-use super::{Billing, Escalation, Limits, Plan, Span};
+use super::{Billing, DatabaseUrl, Escalation, Limits, Plan, Span};
 use crate::model::{Channel, Money, Pattern, Principal};
 use crate::protocol::{Binding, Version};
 
@@ -47,6 +47,13 @@ pub struct Server {
     pub public_url: Option<String>,
     /// The folder of the embedded store.
     pub data_dir: PathBuf,
+    /// A PostgreSQL database that several nodes share, in place of the embedded store.
+    #[schemars(with = "Option<String>")]
+    pub database_url: Option<DatabaseUrl>,
+    /// Its password, from the environment or a file.
+    pub database_password: Option<TokenSource>,
+    /// A PEM file with the only certificate authorities to trust for it.
+    pub database_ca: Option<PathBuf>,
     /// Serves callers over TLS.
     pub tls: Option<TlsFiles>,
     /// Whose card is at /.well-known/agent-card.json, and who gets the gRPC calls that name no tenant.
@@ -227,6 +234,9 @@ impl Default for Server {
             admin_listen: (Ipv4Addr::LOCALHOST, 8081).into(),
             public_url: None,
             data_dir: "data".into(),
+            database_url: None,
+            database_password: None,
+            database_ca: None,
             tls: None,
             default_agent: None,
             advertise_grpc: false,

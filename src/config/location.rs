@@ -153,13 +153,12 @@ pub(super) fn http_url(text: &str, base: Option<&Url>) -> Result<Url, String> {
     }
 }
 
-pub(crate) fn is_loopback(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+pub(crate) fn is_loopback(host: &str) -> bool {
+    host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(|address: IpAddr| address.is_loopback())
 }
 
 fn private_enough(url: Url, kind: Kind) -> Result<Url, String> {
-    if kind == Kind::Peer && url.scheme() == "http" && !is_loopback(&url) {
+    if kind == Kind::Peer && url.scheme() == "http" && !url.host_str().is_some_and(is_loopback) {
         return Err("this needs an https:// URL; plain HTTP is allowed only on loopback".into());
     }
     Ok(url)

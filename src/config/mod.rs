@@ -3,6 +3,7 @@
 mod billing;
 mod channels;
 mod check;
+mod database;
 mod destinations;
 mod escalation;
 mod file;
@@ -22,6 +23,7 @@ use compact_str::CompactString;
 
 pub use billing::{Billing, CloudEvents, Plan, Stripe};
 pub use channels::{Destination, Discord, Email, Slack, Telegram, Whatsapp};
+pub use database::DatabaseUrl;
 pub use escalation::Escalation;
 pub use file::{CardStyle, ClientCert, Edge, Egress, OAuth, Server, TlsFiles, TokenSource};
 pub use limits::Limits;

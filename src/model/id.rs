@@ -24,6 +24,12 @@ impl Id {
         Self { serial, nonce }
     }
 
+    /// For what is never stored under its serial.
+    pub(crate) fn unordered(now: Timestamp) -> Self {
+        let variant = 1 << 63;
+        Self { serial: Self::first_serial_at(now), nonce: (rand::random::<u64>() >> 2 | variant).cast_signed() }
+    }
+
     /// The lowest serial of the ids made at `moment`.
     pub(crate) fn first_serial_at(moment: Timestamp) -> i64 {
         moment.millis().saturating_mul(1 << COUNTER_BITS)
@@ -74,17 +80,32 @@ super::serde_as_text!(Id);
 /// Issues ids in rising order, even when the clock steps back.
 pub(crate) struct IdSource {
     last_serial: AtomicI64,
+    /// In a cluster, the low byte of each of its serials. Otherwise negative.
+    slot: AtomicI64,
 }
 
 impl IdSource {
     pub fn after(last_serial: i64) -> Self {
-        Self { last_serial: AtomicI64::new(last_serial) }
+        Self { last_serial: AtomicI64::new(last_serial), slot: AtomicI64::new(-1) }
+    }
+
+    pub fn take_slot(&self, slot: u8) {
+        self.slot.store(slot.into(), Ordering::Relaxed);
+    }
+
+    /// Makes later ids higher than this one, which a node with a faster clock may have issued.
+    pub fn pass(&self, serial: i64) {
+        self.last_serial.fetch_max(serial, Ordering::Relaxed);
     }
 
     pub fn next(&self, now: Timestamp) -> Id {
-        self.last_serial.fetch_max(Id::first_serial_at(now), Ordering::Relaxed);
-        let serial = self.last_serial.fetch_add(1, Ordering::Relaxed) + 1;
-        let variant = 1 << 63;
-        Id { serial, nonce: (rand::random::<u64>() >> 2 | variant).cast_signed() }
+        let slot = self.slot.load(Ordering::Relaxed);
+        let following = |last: i64| match last.max(Id::first_serial_at(now)) {
+            last if slot < 0 => last + 1,
+            last => (last | i64::from(u8::MAX)) + 1 + slot,
+        };
+        let (Ok(last) | Err(last)) =
+            self.last_serial.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |last| Some(following(last)));
+        Id { serial: following(last), ..Id::unordered(now) }
     }
 }

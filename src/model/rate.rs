@@ -14,6 +14,14 @@ pub struct Rate {
     pub per: Duration,
 }
 
+impl Rate {
+    /// What each of so many nodes may let through.
+    pub(crate) fn shared_by(self, nodes: u32) -> Self {
+        let calls = (self.calls / nodes).max(1);
+        Self { calls, per: self.per.mul_f64(f64::from(calls * nodes) / f64::from(self.calls)) }
+    }
+}
+
 impl FromStr for Rate {
     type Err = String;
 

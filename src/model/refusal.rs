@@ -2,8 +2,10 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 /// A call that the gateway did not serve, with what to change.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{reason}: {advice}")]
 pub struct Refusal {
     pub reason: Reason,
@@ -15,7 +17,7 @@ pub struct Refusal {
 macro_rules! reasons {
     ($($variant:ident = $name:literal, $status:literal;)*) => {
         /// The `reason` of a refusal's `google.rpc.ErrorInfo`.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
         pub enum Reason {
             $($variant,)*
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{Failure, NOTICE_LANE, Outbox};
 use crate::model::Timestamp;
 use crate::protocol::Text;
-use crate::store::{Change, DeliveryQuery, Result, Schedule};
+use crate::store::{Change, DeliveryQuery, Mail, Result, Schedule};
 
 pub(super) const RETRY_PERIOD: Duration = Duration::from_hours(24);
 const FIRST_DELAY: Duration = Duration::from_secs(2);
@@ -17,12 +17,25 @@ const STORE_RETRY: Duration = Duration::from_secs(1);
 
 pub(super) async fn send_all(outbox: Arc<Outbox>, lane: Text) {
     loop {
-        match send_batch(&outbox, &lane).await {
-            Ok(0) if outbox.try_close(&lane) => return,
-            Ok(_) => {}
+        match send_until_empty(&outbox, &lane).await {
+            Ok(()) if outbox.try_close(&lane) => return,
+            Ok(()) => {}
             Err(_) => tokio::time::sleep(STORE_RETRY).await,
         }
     }
+}
+
+/// In a cluster a lane has one holder. Any other node only tells that one to look.
+async fn send_until_empty(outbox: &Outbox, lane: &Text) -> Result<()> {
+    let cluster = outbox.store.cluster();
+    if let Some(cluster) = cluster
+        && let Some(holder) = cluster.take_lane(lane).await?
+    {
+        return cluster.post(Some(holder), Mail::LaneGrew(lane.clone())).await;
+    }
+    while send_batch(outbox, lane).await? > 0 {}
+    let Some(cluster) = cluster else { return Ok(()) };
+    cluster.leave_lane(lane).await
 }
 
 /// Returns how many deliveries were pending.

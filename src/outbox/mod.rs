@@ -22,7 +22,7 @@ pub use webhook::{Destination, Webhooks};
 
 use crate::model::{Id, Timestamp};
 use crate::protocol::Text;
-use crate::store::{Change, Delivery, DeliveryQuery, Expectation, Result, Schedule, Store};
+use crate::store::{Change, Delivery, DeliveryQuery, Expectation, Mail, Result, Schedule, Store};
 
 const PAGE: usize = 500;
 /// Followed by the name of a destination.
@@ -116,6 +116,18 @@ impl Outbox {
         *self.lanes.lock() = None;
     }
 
+    /// For a node that has a lease again.
+    pub fn resume(&self) {
+        self.lanes.lock().get_or_insert_default();
+    }
+
+    /// As [`Self::restart`]. Other nodes cannot be told the choice, and restart all of theirs.
+    pub async fn restart_everywhere(self: &Arc<Self>, is_chosen: impl Fn(&str) -> bool) -> Result<()> {
+        self.restart(is_chosen);
+        let Some(cluster) = self.store.cluster() else { return Ok(()) };
+        cluster.post(None, Mail::AllLanesChanged).await
+    }
+
     pub async fn troubled(&self, limit: usize) -> Result<Vec<TroubledDelivery>> {
         let deliveries = self.store.deliveries(DeliveryQuery::Troubled { after: None }, limit).await?;
         let describe = |Delivery { id, task, lane, destination, schedule, .. }| TroubledDelivery {
@@ -148,7 +160,7 @@ impl Outbox {
                 }
             };
             self.store.commit(page.iter().map(again).collect()).await?;
-            self.restart(|lane| page.iter().any(|delivery| delivery.lane == lane));
+            self.restart_everywhere(|lane| page.iter().any(|delivery| delivery.lane == lane)).await?;
             page.iter().for_each(|delivery| self.wake(&delivery.lane));
         }
     }

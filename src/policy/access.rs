@@ -6,7 +6,7 @@ use crate::config::{AgentConfig, Config, Kind};
 use crate::model::{Owner, Pattern, Principal, Reason, Refusal};
 
 /// Who calls, and for whom.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Claim {
     pub owner: Owner,
     /// The chain began with an agent's or a peer's own key, so nobody knows whom it really serves.

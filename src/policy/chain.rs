@@ -33,7 +33,7 @@ pub struct Position {
 }
 
 /// What another gateway has signed of a call's place in its chain.
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Vouched {
     pub depth: u32,
     pub deadline: Option<Timestamp>,
@@ -43,7 +43,7 @@ pub struct Vouched {
 }
 
 /// What a caller adds to the terms of its own call. It can only take away.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Narrowing {
     pub timeout: Option<Duration>,
     pub tools: Option<Vec<String>>,
@@ -180,10 +180,13 @@ fn beneath(config: &Config, ask: &Ask<'_>, parent: &Position, runs: u32) -> Resu
     }
     parent.check_tool(DELEGATION_TOOL)?;
     if runs >= config.limits.max_runs_per_chain {
-        let most = config.limits.max_runs_per_chain;
-        return Err(Reason::ChainBudget.because(format!(
-            "this chain would have more than {most} runs; delegate less, or raise limits.max_runs_per_chain"
-        )));
+        return Err(too_many_runs(config.limits.max_runs_per_chain));
     }
     Ok(position)
+}
+
+pub fn too_many_runs(most: u32) -> Refusal {
+    let advice =
+        format!("this chain would have more than {most} runs; delegate less, or raise limits.max_runs_per_chain");
+    Reason::ChainBudget.because(advice)
 }

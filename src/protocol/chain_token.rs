@@ -11,7 +11,7 @@ use crate::model::{Principal, Timestamp};
 pub const KIND: &str = "legate-chain+jwt";
 pub const LIFE_SECONDS: f64 = 60.0;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Claims {
     pub iss: Text,
     /// `None` where the gateway itself fetches a card.

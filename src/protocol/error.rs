@@ -13,7 +13,7 @@ const REFUSAL_DOMAIN: &str = "legate";
 const A2A_DOMAIN: &str = "a2a-protocol.org";
 const ERROR_INFO: &str = "type.googleapis.com/google.rpc.ErrorInfo";
 
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug, serde::Serialize, Deserialize, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
     Refused(#[from] Refusal),
@@ -22,7 +22,7 @@ pub enum Error {
 }
 
 /// One of JSON-RPC's or A2A's own errors, or an agent's error with a code of its own.
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug, serde::Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
 pub struct ProtocolError {
     pub code: i64,

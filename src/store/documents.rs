@@ -5,11 +5,14 @@
 use std::ops::Deref;
 
 use bytes::Bytes;
-use serde::Serialize;
+use ring::digest::{SHA256, digest};
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use super::{Change, Result, Store, StoreError};
 use crate::model::Timestamp;
+
+const LONGEST_KEY: usize = 1024;
 
 /// A type that is kept as documents.
 pub trait Filed: Serialize + DeserializeOwned {
@@ -102,7 +105,24 @@ impl<T> Deref for Stored<T> {
     }
 }
 
+/// Stands for state outside the documents. Whoever changes that state puts its guard in the same commit.
+#[derive(Serialize, Deserialize)]
+pub struct Guard(pub String);
+
+impl Filed for Guard {
+    const SHELF: &str = "guard";
+
+    fn key(&self) -> String {
+        self.0.clone()
+    }
+}
+
 impl dyn Store {
+    /// Holds until anyone puts the guard. It is to be read before the state that it stands for.
+    pub async fn watch(&self, guard: &Guard) -> Result<Expectation> {
+        Ok(self.get::<Guard>(&guard.0).await?.map_or_else(|| guard.is_new(), |stored| stored.unchanged))
+    }
+
     pub async fn get<T: Filed>(&self, key: &str) -> Result<Option<Stored<T>>> {
         let from = full_key::<T>(key);
         let query = DocumentQuery { to: [&from[..], &[0]].concat(), from, order: Order::Rising, limit: 1 };
@@ -136,7 +156,11 @@ impl dyn Store {
 }
 
 fn full_key<T: Filed>(key: &str) -> Vec<u8> {
-    format!("{}:{key}", T::SHELF).into()
+    // An index takes only so much, and some keys hold what an outside service sent.
+    match key.len() {
+        0..=LONGEST_KEY => format!("{}:{key}", T::SHELF).into(),
+        _ => format!("{}:#{}", T::SHELF, hex::encode(digest(&SHA256, key.as_bytes()))).into(),
+    }
 }
 
 fn bounds<T: Filed>(prefix: &str) -> (Vec<u8>, Vec<u8>) {

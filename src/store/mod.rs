@@ -1,7 +1,11 @@
 //! Durable state, behind one narrow interface.
 
+mod batches;
+mod cluster;
 mod documents;
 mod money;
+mod postgres;
+mod reading;
 mod records;
 mod sqlite;
 
@@ -10,15 +14,17 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
+pub use cluster::*;
 pub use documents::*;
 pub use money::*;
+pub use postgres::{Access, PostgresStore};
 pub use records::*;
 pub use sqlite::SqliteStore;
 
 use crate::model::{Id, Owner, Principal, Reason, Refusal, RunRecord, Thread, Timestamp};
 
 /// How long a message is known again by its digest.
-pub const REPLAY_WINDOW: Duration = Duration::from_hours(24);
+const REPLAY_WINDOW: Duration = Duration::from_hours(24);
 
 /// How many rows of each kind [`Store::forget_old`] deletes at once.
 const FORGET_BATCH: usize = 2000;
@@ -66,6 +72,9 @@ pub trait Store: Send + Sync {
     /// False from a failed commit until the next one that succeeds.
     fn is_writable(&self) -> bool;
 
+    /// `None` unless several nodes can share it.
+    fn cluster(&self) -> Option<&dyn Cluster>;
+
     /// What a starting gateway needs to go on where the last one stopped.
     async fn startup(&self) -> Result<Startup>;
 
@@ -83,8 +92,8 @@ pub trait Store: Send + Sync {
     /// The runs of those tasks, the newest first.
     async fn runs_in(&self, thread: &Thread, limit: usize) -> Result<Vec<RunRecord>>;
 
-    /// The task and the run of the message with this digest, if it came within the [`REPLAY_WINDOW`].
-    async fn replay(&self, digest: Digest, now: Timestamp) -> Result<Option<(Id, i64)>>;
+    /// The message with this digest, if it came within the last 24 hours.
+    async fn replay(&self, digest: Digest, now: Timestamp) -> Result<Option<Replay>>;
 
     /// Tasks that have not ended, the oldest first.
     async fn open_tasks(&self, created_before: Timestamp, limit: usize) -> Result<Vec<Id>>;
@@ -123,4 +132,9 @@ pub trait Store: Send + Sync {
 
     /// Lets another process open the store. Later commits fail.
     async fn close(&self);
+}
+
+/// The lowest serial of the runs whose messages are still known again.
+fn oldest_replayed(now: Timestamp) -> i64 {
+    Id::first_serial_at(now - REPLAY_WINDOW)
 }

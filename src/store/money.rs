@@ -61,7 +61,7 @@ pub enum Grain {
 }
 
 /// The charged calls of one organization to one agent, less its refunds.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Usage {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub period: Option<String>,
@@ -71,14 +71,44 @@ pub struct Usage {
     pub amount: Money,
 }
 
-/// Where the accounts stood when the store was opened.
+/// Where the accounts stood when they were read.
+#[derive(Default)]
 pub struct Books {
     /// `None` until there is any amount.
     pub currency: Option<String>,
-    pub balances: Vec<(CompactString, Money)>,
+    pub accounts: Vec<(AccountName, Funds)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum AccountName {
+    Org(CompactString),
+    /// By its id. Only a key with a budget has an account, and that has no balance of its own.
+    Key(CompactString),
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Funds {
+    /// Credits and refunds, less charges.
+    pub balance: Money,
+    /// For open runs, whichever month they began in.
+    pub reserved: Money,
     pub month: Day,
-    /// What each caller has been charged in that month, by its key if that has a budget.
-    pub spent: Vec<(Principal, Option<CompactString>, Money)>,
+    pub spent_in_month: Money,
+}
+
+impl LedgerQuery {
+    pub(super) fn newest_of(&self, mut entries: Vec<Entry>) -> Vec<Entry> {
+        entries.sort_by_key(|entry| std::cmp::Reverse(entry.id));
+        entries.truncate(self.limit);
+        entries
+    }
+}
+
+impl AccountName {
+    /// Those that a run's price is taken from.
+    pub fn of(org: &str, key: Option<&str>) -> impl Iterator<Item = Self> {
+        [Self::Org(org.into())].into_iter().chain(key.map(|key| Self::Key(key.into())))
+    }
 }
 
 impl Entry {
@@ -99,6 +129,12 @@ impl Entry {
             refunds,
             note,
         }
+    }
+
+    /// Credit, or a refund of the charge for `run`.
+    pub(super) fn adjustment(serial: i64, payer: &str, amount: Money, run: Option<i64>) -> Self {
+        let kind = if run.is_some() { EntryKind::Refund } else { EntryKind::Credit };
+        Self { refunds: run.map(|run| run.to_string()), ..Self::new(serial, kind, payer, amount) }
     }
 
     pub fn between(self, caller: Option<Principal>, agent: Option<Principal>) -> Self {

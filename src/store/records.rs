@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 use crate::model::{Id, Money, Owner, Principal, Rate, RunOutcome, RunRecord, Timestamp};
 use crate::protocol::{Event, Task, TaskState, Text};
@@ -67,12 +68,12 @@ pub enum Change {
     DeleteTask {
         id: Id,
     },
-    /// `resume` is what a later gateway needs to keep an open run going.
+    /// Only an open run has `resume`.
     PutRun {
         record: RunRecord,
         first: First,
         digest: Option<Digest>,
-        resume: Option<String>,
+        resume: Option<Box<Resume>>,
     },
     /// Credit or a refund. A charge is its run's record.
     AddAdjustment(Box<super::Entry>),
@@ -161,6 +162,27 @@ pub enum DeliveryQuery {
     Troubled { after: Option<Id> },
 }
 
+/// What a later gateway, or another node, needs to know of an open run beside its record.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Resume {
+    /// The hash of its token.
+    pub token: Option<[u8; 32]>,
+    /// The run whose one turn to delegate it has taken.
+    pub turn_of: Option<i64>,
+    pub is_unlinked_call: bool,
+    /// The rest, which only the broker reads.
+    pub state: Box<RawValue>,
+}
+
+/// The first copy of a message.
+pub struct Replay {
+    pub task: Id,
+    pub run: i64,
+    pub is_open: bool,
+}
+
+/// In a cluster, what is open belongs to the other nodes or is taken from them later, and so is left out.
+#[derive(Default)]
 pub struct Startup {
     /// The highest serial of any stored id.
     pub last_serial: i64,
@@ -176,7 +198,7 @@ pub struct Startup {
 pub struct OpenRunRecord {
     pub record: RunRecord,
     pub digest: Option<Digest>,
-    pub resume: String,
+    pub resume: Resume,
     pub runs_in_chain: u32,
     /// The charges in its chain.
     pub spent_in_chain: Money,
@@ -236,6 +258,12 @@ pub struct RunQuery {
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
     pub limit: usize,
+}
+
+impl Phase {
+    pub(super) fn from_number(number: i64) -> Option<Self> {
+        [Self::Unanswered, Self::Task, Self::Reply].into_iter().find(|phase| *phase as i64 == number)
+    }
 }
 
 impl TaskRecord {

@@ -30,7 +30,7 @@ use futures_util::stream::BoxStream;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
-pub use credential::Authorization;
+pub use credential::{Authorization, Credential};
 pub use direct::stream_message;
 pub use directory::{Directory, Supplies, Target};
 pub use doctor::{Report, Way, examine};

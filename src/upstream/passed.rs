@@ -64,6 +64,15 @@ impl Passed {
         }
     }
 
+    pub fn activated(&self) -> Option<&str> {
+        self.activated.get()?.to_str().ok()
+    }
+
+    /// For an answer that another node has had.
+    pub fn note_activated(&self, list: &str) {
+        list.parse().into_iter().for_each(|list| _ = self.activated.set(list));
+    }
+
     pub(super) fn write_headers(&self, version: Version, request: &mut HeaderMap) {
         for (name, value) in self.headers.iter().filter(|(name, _)| !is_for_extensions(name)) {
             request.append(name, value.clone());

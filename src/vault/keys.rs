@@ -10,7 +10,7 @@ use secrecy::SecretString;
 use super::{Token, TokenHash, TokenKind, VaultError};
 use crate::config::Span;
 use crate::model::{Money, Principal, Rate, Timestamp};
-use crate::store::{Change, KeyRecord, Store};
+use crate::store::{Change, Cluster, KeyRecord, Store, StoreError};
 
 /// Every call is checked against this table, so a revocation needs no cache to expire.
 pub struct Keys {
@@ -83,6 +83,20 @@ impl Keys {
         self.store.commit(vec![Change::PutKey(record.clone())]).await?;
         self.by_hash.write().extend([Key::new(record.clone())]);
         Ok((record, String::from_utf8_lossy(key.expose()).into_owned().into()))
+    }
+
+    /// Takes in what another node has done to one key, or with `None` to any. False if it only made one.
+    pub async fn reload(&self, cluster: &dyn Cluster, id: Option<&str>) -> Result<bool, StoreError> {
+        let stored: HashMap<_, _> = cluster.keys(id).await?.into_iter().map(Key::new).collect();
+        let mut known = self.by_hash.write();
+        let may_have_revoked = id.is_none() || stored.is_empty();
+        if may_have_revoked {
+            let gone =
+                known.extract_if(|hash, key| id.is_none_or(|id| id == key.record.id) && !stored.contains_key(hash));
+            gone.for_each(|(_, key)| key.is_revoked.store(true, Ordering::Relaxed));
+        }
+        stored.into_iter().for_each(|(hash, key)| _ = known.entry(hash).or_insert(key));
+        Ok(may_have_revoked)
     }
 
     /// Oldest first.

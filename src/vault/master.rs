@@ -74,8 +74,16 @@ impl MasterKeys {
         [&self.first].into_iter().chain(&self.older).map(ExposeSecret::expose_secret)
     }
 
-    pub(super) fn seal(&self, name: &str, plain: &[u8]) -> Vec<u8> {
-        Cipher::new(self.first.expose_secret()).seal(name, plain)
+    /// What other nodes are told of each key, the first key's first.
+    pub fn fingerprints(&self) -> Vec<String> {
+        self.all().map(|key| derived(key, "legate fingerprint")).collect()
+    }
+
+    /// With the first key that every one of `nodes` has too.
+    pub(super) fn seal(&self, name: &str, plain: &[u8], nodes: &[Vec<String>]) -> Vec<u8> {
+        let common =
+            self.all().zip(self.fingerprints()).find(|(_, print)| nodes.iter().all(|keys| keys.contains(print)));
+        Cipher::new(common.map_or(self.first.expose_secret(), |(key, _)| key)).seal(name, plain)
     }
 
     pub(super) fn open(&self, name: &str, sealed: &[u8]) -> Option<Vec<u8>> {
@@ -84,9 +92,7 @@ impl MasterKeys {
 
     /// The admin API's token for each key, the first key's first.
     pub fn admin_tokens(&self) -> impl Iterator<Item = SecretString> {
-        self.all().map(|key| {
-            format!("lga_{}", hex::encode(hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), b"legate admin"))).into()
-        })
+        self.all().map(|key| format!("lga_{}", derived(key, "legate admin")).into())
     }
 
     /// `shown` may hold the tokens of several keys, with commas between them.
@@ -115,6 +121,21 @@ impl MasterKeys {
         let keys = Self { older: vec![keys.first], first: random_key(), ..keys };
         keys.save()?;
         Ok(keys)
+    }
+
+    /// In a cluster only the operator can give out a new key, and every node must have it first.
+    pub(super) fn check_rotation(&self, nodes: &[Vec<String>]) -> Result<(), VaultError> {
+        let new = self.fingerprints().into_iter().next();
+        let behind = nodes.iter().filter(|keys| self.older.is_empty() || keys.first() != new.as_ref()).count();
+        if behind == 0 {
+            return Ok(());
+        }
+        Err(VaultError::Invalid(format!(
+            "{behind} of {} nodes have no new master key yet: restart each with {} set to NEW,OLD (make NEW once, with \
+             `openssl rand -hex 32`), and run this again",
+            nodes.len(),
+            self.source()
+        )))
     }
 
     /// Drops the older keys, once nothing is sealed with them.
@@ -147,6 +168,10 @@ impl MasterKeys {
         write()
             .map_err(|cause| VaultError::Invalid(format!("cannot write the master key to {}: {cause}", file.display())))
     }
+}
+
+fn derived(key: &[u8; 32], purpose: &str) -> String {
+    hex::encode(hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), purpose.as_bytes()))
 }
 
 fn source_name(file: Option<&Path>) -> String {

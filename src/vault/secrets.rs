@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{MasterKeys, VaultError};
 use crate::config::secret_name;
 use crate::model::Timestamp;
-use crate::store::{Change, SecretRecord, Store};
+use crate::store::{Change, Filed, Guard, SecretRecord, Store};
 
 /// Begins the names of the gateway's own keys. No user's secret can.
 const OWN: char = ':';
@@ -39,23 +39,33 @@ pub struct SecretInfo {
 impl Secrets {
     /// Fails unless the master keys open everything in the store.
     pub fn open(store: Arc<dyn Store>, master: MasterKeys, records: Vec<SecretRecord>) -> Result<Self, VaultError> {
-        let mut opened = BTreeMap::new();
-        for SecretRecord { name, sealed, updated } in records {
-            let value = master.open(&name, &sealed).ok_or_else(|| {
-                VaultError::Invalid(if opened.is_empty() {
-                    format!("the master key in {} is not the one that this store was sealed with", master.source())
-                } else {
-                    format!("the stored secret {name} has been altered; restore the store from a backup")
-                })
-            })?;
-            opened.insert(name, Opened { value: Arc::new(value.into()), updated });
+        let opened = RwLock::new(open_all(&master, records)?);
+        Ok(Self { store, master: ArcSwap::from_pointee(master), opened, changing: Default::default() })
+    }
+
+    /// Takes in what other nodes have changed.
+    pub async fn reload(&self) -> Result<(), VaultError> {
+        let _changing = self.changing.lock().await;
+        self.read_again().await
+    }
+
+    async fn read_again(&self) -> Result<(), VaultError> {
+        if let Some(cluster) = self.store.cluster() {
+            let opened = open_all(&self.master(), cluster.secrets().await?)?;
+            *self.opened.write() = opened;
         }
-        Ok(Self {
-            store,
-            master: ArcSwap::from_pointee(master),
-            opened: RwLock::new(opened),
-            changing: Default::default(),
-        })
+        Ok(())
+    }
+
+    /// Tells the other nodes which master keys this one has.
+    pub async fn present_keys(&self) -> Result<(), VaultError> {
+        let Some(cluster) = self.store.cluster() else { return Ok(()) };
+        Ok(cluster.present_keys(self.master().fingerprints()).await?)
+    }
+
+    async fn keys_of_nodes(&self) -> Result<Vec<Vec<String>>, VaultError> {
+        let Some(cluster) = self.store.cluster() else { return Ok(Vec::new()) };
+        Ok(cluster.presented_keys().await?)
     }
 
     pub fn master(&self) -> Arc<MasterKeys> {
@@ -91,7 +101,7 @@ impl Secrets {
                 "there is no secret {name}; `legate secret list` shows their names"
             )));
         }
-        self.store.commit(vec![Change::DeleteSecret { name: name.clone() }]).await?;
+        self.store.commit(vec![Change::DeleteSecret { name: name.clone() }, guard().put()]).await?;
         self.opened.write().remove(&name);
         Ok(())
     }
@@ -118,23 +128,49 @@ impl Secrets {
     /// so the store opens wherever this is interrupted, and a second call finishes the work.
     pub async fn rotate(&self) -> Result<(), VaultError> {
         let _changing = self.changing.lock().await;
+        let unchanged = self.store.watch(&guard()).await?;
+        self.master().check_rotation(&self.keys_of_nodes().await?)?;
+        self.read_again().await?;
         let both = Arc::new(self.master().begin_rotation()?);
         self.master.store(both.clone());
         let resealed = |(name, secret): (&String, &Opened)| {
-            let sealed = both.seal(name, secret.value.expose_secret());
+            let sealed = both.seal(name, secret.value.expose_secret(), &[]);
             Change::PutSecret(SecretRecord { name: name.clone(), sealed, updated: secret.updated })
         };
         let changes = self.opened.read().iter().map(resealed).collect();
-        self.store.commit(changes).await?;
+        if !self.store.commit_if(vec![unchanged], changes).await? {
+            return Err(VaultError::Invalid("a secret was changed meanwhile; run this again".into()));
+        }
         self.master.store(Arc::new(both.finish_rotation()?));
-        Ok(())
+        self.present_keys().await
     }
 
     async fn put(&self, name: String, value: Vec<u8>) -> Result<(), VaultError> {
         let _changing = self.changing.lock().await;
-        let (sealed, updated) = (self.master().seal(&name, &value), Timestamp::now());
-        self.store.commit(vec![Change::PutSecret(SecretRecord { name: name.clone(), sealed, updated })]).await?;
+        let (sealed, updated) = (self.master().seal(&name, &value, &self.keys_of_nodes().await?), Timestamp::now());
+        self.store
+            .commit(vec![Change::PutSecret(SecretRecord { name: name.clone(), sealed, updated }), guard().put()])
+            .await?;
         self.opened.write().insert(name, Opened { value: Arc::new(value.into()), updated });
         Ok(())
     }
+}
+
+fn open_all(master: &MasterKeys, records: Vec<SecretRecord>) -> Result<BTreeMap<String, Opened>, VaultError> {
+    let mut opened = BTreeMap::new();
+    for SecretRecord { name, sealed, updated } in records {
+        let value = master.open(&name, &sealed).ok_or_else(|| {
+            VaultError::Invalid(if opened.is_empty() {
+                format!("the master key in {} is not the one that this store was sealed with", master.source())
+            } else {
+                format!("the stored secret {name} has been altered, or was sealed with a master key that is not here")
+            })
+        })?;
+        opened.insert(name, Opened { value: Arc::new(value.into()), updated });
+    }
+    Ok(opened)
+}
+
+fn guard() -> Guard {
+    Guard("secrets".into())
 }

@@ -39,6 +39,14 @@ impl SigningKeys {
         Ok(keys)
     }
 
+    /// Takes in what other nodes have changed, of the secrets too.
+    pub async fn reload(&self) -> Result<(), VaultError> {
+        let _changing = self.changing.lock().await;
+        self.secrets.reload().await?;
+        self.keys.store(parse(&self.stored())?);
+        Ok(())
+    }
+
     pub async fn rotate(&self) -> Result<(), VaultError> {
         let document = EcdsaKeyPair::generate_pkcs8(&ES256, &SystemRandom::new()).map_err(|_| unusable())?;
         self.change(|documents| documents.insert(0, document.as_ref().into())).await

@@ -1,41 +1,37 @@
 //! What each organization and key has spent and reserved, so that racing calls can never overspend.
+//!
+//! In a cluster the money is in the store alone, and a node keeps only its share of each rate.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Instant;
 
 use compact_str::CompactString;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use crate::broker::admission::refusal_for;
 use crate::broker::chain::Chain;
 use crate::config::Config;
-use crate::model::{Day, Id, Money, Principal, Rate, Reason, Refusal, RunRecord, Timestamp};
+use crate::model::{Day, Id, Money, Rate, Reason, Refusal, RunRecord, Timestamp};
 use crate::policy::Meter;
-use crate::store::{Books, KeyRecord};
+use crate::store::{AccountName, Books, Ceilings, Funds, KeyRecord, Obstacle};
 
-type Table = HashMap<CompactString, Account, foldhash::fast::RandomState>;
+type Table = HashMap<AccountName, Account, foldhash::fast::RandomState>;
 
 pub(in crate::broker) struct Accounts {
-    tables: Mutex<Tables>,
+    table: Mutex<Table>,
+    keeps_money: bool,
+    /// How many share each rate.
+    nodes: AtomicU32,
     /// Held while the operator makes an entry.
     pub(super) adjusting: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]
-struct Tables {
-    orgs: Table,
-    keys: Table,
-}
-
-#[derive(Default)]
 struct Account {
-    /// Credits and refunds, less charges.
-    balance: Money,
-    /// For open runs, whichever month they began in.
-    reserved: Money,
-    month: Day,
-    spent_in_month: Money,
+    funds: Funds,
     meter: Option<Meter>,
 }
 
@@ -73,74 +69,19 @@ pub struct Spending {
     pub rate: Option<Rate>,
 }
 
-impl Account {
-    fn spent_in(&self, month: Day) -> Money {
-        if self.month == month { self.spent_in_month } else { Money::ZERO }
-    }
-
-    fn post(&mut self, month: Day, price: Money) {
-        self.balance -= price;
-        if month >= self.month {
-            (self.spent_in_month, self.month) = (self.spent_in(month) + price, month);
-        }
-    }
-
-    fn check(
-        &mut self,
-        whose: &dyn Fn() -> String,
-        (rate, budget): (Option<Rate>, Option<Money>),
-        run: &RunRecord,
-    ) -> Result<(), Refusal> {
-        if let Some(budget) = budget.filter(|budget| {
-            run.price > Money::ZERO && self.spent_in(month_of(run)) + self.reserved + run.price > *budget
-        }) {
-            let advice = format!(
-                "the call costs {}, which would take {} past its monthly budget of {budget}",
-                run.price,
-                whose()
-            );
-            return Err(Reason::PaymentRequired.because(advice));
-        }
-        let (Some(rate), now) = (rate, Instant::now) else { return Ok(()) };
-        self.meter.get_or_insert_with(|| Meter::new(now())).check(rate, &run.owner.caller, now()).map_err(|wait| {
-            let seconds = wait.as_secs_f64().ceil().max(1.0) as u32;
-            let refusal = Reason::RateLimited.because(format!("{} may send {rate}; retry in {seconds} s", whose()));
-            Refusal { retry_after: Some(seconds), ..refusal }
+impl Accounts {
+    pub fn new(books: Books, keeps_money: bool) -> Arc<Self> {
+        let table = books.accounts.into_iter().map(|(name, funds)| (name, Account { funds, meter: None }));
+        Arc::new(Self {
+            table: Mutex::new(table.collect()),
+            keeps_money,
+            nodes: 1.into(),
+            adjusting: Default::default(),
         })
     }
 
-    fn count(&mut self, rate: Option<Rate>, caller: &Principal) {
-        self.meter.iter_mut().filter(|_| rate.is_some()).for_each(|meter| meter.take(caller));
-    }
-
-    fn spending(&self, rate: Option<Rate>, monthly_budget: Option<Money>) -> Spending {
-        Spending {
-            reserved: self.reserved,
-            spent_this_month: self.spent_in(Day::of(Timestamp::now()).month()),
-            monthly_budget,
-            rate,
-        }
-    }
-}
-
-impl Tables {
-    fn of(&mut self, org: &str, key: Option<&str>) -> impl Iterator<Item = &mut Account> {
-        [self.orgs.entry(org.into()).or_default()]
-            .into_iter()
-            .chain(key.map(|key| self.keys.entry(key.into()).or_default()))
-    }
-}
-
-impl Accounts {
-    pub fn new(books: Books) -> Arc<Self> {
-        let mut tables = Tables::default();
-        for (caller, key, amount) in books.spent {
-            tables.of(caller.org(), key.as_deref()).for_each(|account| account.post(books.month, amount));
-        }
-        for (org, balance) in books.balances {
-            tables.orgs.entry(org).or_default().balance = balance;
-        }
-        Arc::new(Self { tables: Mutex::new(tables), adjusting: Default::default() })
+    pub fn share_rates_among(&self, nodes: usize) {
+        self.nodes.store(nodes.max(1).try_into().unwrap_or(1), Ordering::Relaxed);
     }
 
     /// The money and the rates of rule 5. A refusal uses up nothing.
@@ -148,42 +89,45 @@ impl Accounts {
         self: &Arc<Self>,
         config: &Config,
         key: Option<&KeyRecord>,
-        run: &RunRecord,
+        (run, ceilings): (&RunRecord, &Ceilings),
         chain: &Arc<Chain>,
     ) -> Result<Option<Reservation>, Refusal> {
-        let (caller, price) = (&run.owner.caller, run.price);
-        let (name, org) = (caller.org(), config.orgs.get(caller.org()));
-        let (rate, budget) = org.map_or((None, None), |org| (org.plan.rate, org.plan.monthly_budget));
-        let key = key.filter(|key| key.rate.is_some() || key.monthly_budget.is_some());
-        if price == Money::ZERO && rate.is_none() && key.is_none() {
+        let (caller, is_priced) = (&run.owner.caller, self.keeps_money && run.price > Money::ZERO);
+        let of_org = config.orgs.get(caller.org()).and_then(|org| org.plan.rate);
+        let of_key = key.and_then(|key| Some((AccountName::Key(key.id.as_str().into()), key.rate?, "this key")));
+        if !is_priced && of_org.is_none() && of_key.is_none() {
             return Ok(None);
         }
-        let mut tables = self.tables.lock();
-        let Tables { orgs, keys } = &mut *tables;
-        let account = orgs.entry(name.into()).or_default();
-        if org.is_some_and(|org| org.prepaid) && price > Money::ZERO && account.balance - account.reserved < price {
-            let left = (account.balance - account.reserved).max(Money::ZERO);
-            return Err(Reason::PaymentRequired
-                .because(format!("the call costs {price}, and {name} has {left} of credit left; add credit")));
+        let mut table = self.table.lock();
+        if is_priced && let Some(obstacle) = money_obstacle(&table, run, ceilings, chain) {
+            return Err(refusal_for(obstacle, run, ceilings));
         }
-        let mut own = key.map(|key| (keys.entry(key.id.as_str().into()).or_default(), key));
-        if let Some((own, key)) = &mut own {
-            own.check(&|| "this key".into(), (key.rate, key.monthly_budget), run)?;
+        let rates = [of_key, of_org.map(|rate| (AccountName::Org(caller.org().into()), rate, caller.org()))];
+        for (name, rate, whose) in rates.iter().flatten() {
+            let (now, share) = (Instant::now(), rate.shared_by(self.nodes.load(Ordering::Relaxed)));
+            let meter = table.entry(name.clone()).or_default().meter.get_or_insert_with(|| Meter::new(now));
+            meter.check(share, caller, now).map_err(|wait| {
+                let seconds = wait.as_secs_f64().ceil().max(1.0) as u32;
+                let refusal = Reason::RateLimited.because(format!("{whose} may send {rate}; retry in {seconds} s"));
+                Refusal { retry_after: Some(seconds), ..refusal }
+            })?;
         }
-        account.check(&|| name.into(), (rate, budget), run)?;
-        account.count(rate, caller);
-        own.into_iter().for_each(|(own, key)| own.count(key.rate, caller));
-        Ok(self.reserve_in(&mut tables, run, chain))
+        for (name, ..) in rates.iter().flatten() {
+            table.get_mut(name).into_iter().flat_map(|account| &mut account.meter).for_each(|meter| meter.take(caller));
+        }
+        Ok(self.reserve_in(&mut table, run, chain))
     }
 
     /// For a run that an earlier gateway admitted.
     pub fn reserve(self: &Arc<Self>, run: &RunRecord, chain: &Arc<Chain>) -> Option<Reservation> {
-        self.reserve_in(&mut self.tables.lock(), run, chain)
+        self.reserve_in(&mut self.table.lock(), run, chain)
     }
 
-    fn reserve_in(self: &Arc<Self>, tables: &mut Tables, run: &RunRecord, chain: &Arc<Chain>) -> Option<Reservation> {
-        let (org, price) = (run.owner.caller.org(), Some(run.price).filter(|price| *price > Money::ZERO)?);
-        tables.of(org, run.key.as_deref()).for_each(|account| account.reserved += price);
+    fn reserve_in(self: &Arc<Self>, table: &mut Table, run: &RunRecord, chain: &Arc<Chain>) -> Option<Reservation> {
+        let (org, price) =
+            (run.owner.caller.org(), Some(run.price).filter(|price| self.keeps_money && *price > Money::ZERO)?);
+        AccountName::of(org, run.key.as_deref())
+            .for_each(|name| table.entry(name).or_default().funds.reserved += price);
         chain.add_cost(price);
         Some(Reservation {
             accounts: self.clone(),
@@ -197,45 +141,78 @@ impl Accounts {
     }
 
     pub(super) fn add(&self, org: &str, amount: Money) {
-        self.tables.lock().orgs.entry(org.into()).or_default().balance += amount;
+        self.table.lock().entry(AccountName::Org(org.into())).or_default().funds.balance += amount;
     }
 
-    pub fn standing(&self, config: &Config, org: &str, key: Option<&KeyRecord>) -> Standing {
-        let (tables, unused, settings) = (self.tables.lock(), Account::default(), config.orgs.get(org));
-        let (account, plan) =
-            (tables.orgs.get(org).unwrap_or(&unused), settings.map(|org| org.plan.clone()).unwrap_or_default());
+    pub(super) fn standing(&self, config: &Config, org: &str, key: Option<&KeyRecord>) -> Standing {
+        let (table, settings) = (self.table.lock(), config.orgs.get(org));
+        let spending = |funds: Funds, rate, monthly_budget| {
+            let spent_this_month = spent_in(funds, Day::of(Timestamp::now()).month());
+            Spending { reserved: funds.reserved, spent_this_month, monthly_budget, rate }
+        };
+        let (funds, plan) =
+            (funds_of(&table, &AccountName::Org(org.into())), settings.map(|org| org.plan.clone()).unwrap_or_default());
         let key = key.filter(|key| key.rate.is_some() || key.monthly_budget.is_some());
         Standing {
             org: org.into(),
             currency: config.billing.currency.clone(),
             prepaid: settings.is_some_and(|org| org.prepaid),
-            balance: account.balance,
-            spending: account.spending(plan.rate, plan.monthly_budget),
-            key: key
-                .map(|key| tables.keys.get(key.id.as_str()).unwrap_or(&unused).spending(key.rate, key.monthly_budget)),
+            balance: funds.balance,
+            spending: spending(funds, plan.rate, plan.monthly_budget),
+            key: key.map(|key| {
+                spending(funds_of(&table, &AccountName::Key(key.id.as_str().into())), key.rate, key.monthly_budget)
+            }),
         }
     }
 
     /// Of every organization that is configured or has an account, by name.
-    pub fn all(&self, config: &Config) -> Vec<Standing> {
-        let known: std::collections::BTreeSet<_> =
-            self.tables.lock().orgs.keys().chain(config.orgs.keys()).cloned().collect();
+    pub(super) fn all(&self, config: &Config) -> Vec<Standing> {
+        let as_org = |name: &AccountName| if let AccountName::Org(org) = name { Some(org.clone()) } else { None };
+        let known: BTreeSet<_> =
+            self.table.lock().keys().filter_map(as_org).chain(config.orgs.keys().cloned()).collect();
         known.iter().filter(|org| !org.is_empty()).map(|org| self.standing(config, org, None)).collect()
     }
 }
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        for account in self.accounts.tables.lock().of(&self.org, self.key.as_deref()) {
-            account.reserved -= self.price;
+        let mut table = self.accounts.table.lock();
+        for name in AccountName::of(&self.org, self.key.as_deref()) {
+            let funds = &mut table.entry(name).or_default().funds;
+            funds.reserved -= self.price;
             if self.is_charged {
-                account.post(self.month, self.price);
+                funds.balance -= self.price;
+            }
+            if self.is_charged && self.month >= funds.month {
+                (funds.spent_in_month, funds.month) = (spent_in(*funds, self.month) + self.price, self.month);
             }
         }
         if !self.is_charged {
             self.chain.add_cost(Money::ZERO - self.price);
         }
     }
+}
+
+fn money_obstacle(table: &Table, run: &RunRecord, ceilings: &Ceilings, chain: &Chain) -> Option<Obstacle> {
+    let org = funds_of(table, &AccountName::Org(run.owner.caller.org().into()));
+    let key = || run.key.clone().map(|id| funds_of(table, &AccountName::Key(id))).unwrap_or_default();
+    let would_pass = |funds: Funds, budget| spent_in(funds, month_of(run)) + funds.reserved + run.price > budget;
+    let left = org.balance - org.reserved;
+    let checks = [
+        (ceilings.chain_cost.is_some_and(|budget| chain.cost() + run.price > budget), Obstacle::ChainCost),
+        (ceilings.is_prepaid && left < run.price, Obstacle::Credit { left }),
+        (ceilings.key_budget.is_some_and(|budget| would_pass(key(), budget)), Obstacle::KeyBudget),
+        (ceilings.org_budget.is_some_and(|budget| would_pass(org, budget)), Obstacle::OrgBudget),
+    ];
+    checks.into_iter().find(|(is_in_the_way, _)| *is_in_the_way).map(|(_, obstacle)| obstacle)
+}
+
+fn funds_of(table: &Table, name: &AccountName) -> Funds {
+    table.get(name).map(|account| account.funds).unwrap_or_default()
+}
+
+fn spent_in(funds: Funds, month: Day) -> Money {
+    if funds.month == month { funds.spent_in_month } else { Money::ZERO }
 }
 
 fn month_of(run: &RunRecord) -> Day {

@@ -17,7 +17,9 @@ use super::Broker;
 use crate::model::{Money, RunRecord, Timestamp};
 use crate::outbox::exports;
 use crate::protocol::{Fields, PRICE_EXTENSION};
-use crate::store::{Change, Entry, EntryKind, LedgerQuery};
+use crate::store::{
+    self, AccountName, Change, Entry, EntryKind, Expectation, Filed, Guard, KeyRecord, LedgerQuery, StoreError,
+};
 
 /// Keeps every balance far from the end of its range.
 const LARGEST_CREDIT: Money = Money::from_millionths(1_000_000_000_000_000);
@@ -53,8 +55,18 @@ impl Broker {
         deliveries.into_iter().map(Change::AddDelivery).collect()
     }
 
-    pub fn balances(&self) -> Vec<Standing> {
-        self.accounts.all(&self.directory.load().config)
+    pub async fn balances(&self) -> store::Result<Vec<Standing>> {
+        Ok(self.current_accounts(None).await?.all(&self.directory.load().config))
+    }
+
+    pub(super) async fn standing(&self, org: &str, key: Option<&KeyRecord>) -> store::Result<Standing> {
+        let names = AccountName::of(org, key.map(|key| key.id.as_str())).collect();
+        Ok(self.current_accounts(Some(names)).await?.standing(&self.directory.load().config, org, key))
+    }
+
+    async fn current_accounts(&self, names: Option<Vec<AccountName>>) -> store::Result<Arc<Accounts>> {
+        let Some(cluster) = self.store.cluster() else { return Ok(self.accounts.clone()) };
+        Ok(Accounts::new(cluster.books(names).await?, true))
     }
 
     /// A negative amount takes back credit that was added by mistake.
@@ -70,7 +82,7 @@ impl Broker {
             let hint = crate::config::suggestion(&org, directory.config.orgs.keys().map(CompactString::as_str));
             return Err(format!("the configuration has no [orgs.{org}]{hint}"));
         }
-        let balance = self.accounts.standing(&directory.config, &org, None).balance + amount;
+        let balance = self.standing(&org, None).await.map_err(store_failed)?.balance + amount;
         if amount == Money::ZERO
             || [amount, balance].iter().any(|sum| !(Money::ZERO - LARGEST_CREDIT..=LARGEST_CREDIT).contains(sum))
         {
@@ -78,6 +90,7 @@ impl Broker {
         }
         self.adjust(
             Entry { note, ..Entry::new(self.ids.next(Timestamp::now()).serial(), EntryKind::Credit, &org, amount) },
+            Vec::new(),
             Vec::new(),
         )
         .await
@@ -91,6 +104,8 @@ impl Broker {
         note: Option<String>,
     ) -> Result<Entry, String> {
         let _adjusting = self.accounts.adjusting.lock().await;
+        let guard = Guard(format!("refunds of {charge}"));
+        let unchanged = self.store.watch(&guard).await.map_err(store_failed)?;
         let found = self
             .store
             .ledger(LedgerQuery { id: Some(charge), limit: 1, ..LedgerQuery::default() })
@@ -107,21 +122,29 @@ impl Broker {
         })?;
         let entry = Entry::new(self.ids.next(Timestamp::now()).serial(), EntryKind::Refund, &charge.payer, amount);
         let entry = Entry { refunds: Some(charge.id.to_string()), note, ..entry.between(charge.caller, charge.agent) };
-        let exports = self.exports(&entry);
-        self.adjust(entry, exports).await
+        let changes = [self.exports(&entry), vec![guard.put()]].concat();
+        self.adjust(entry, vec![unchanged], changes).await
     }
 
-    async fn adjust(&self, entry: Entry, mut changes: Vec<Change>) -> Result<Entry, String> {
+    async fn adjust(
+        &self,
+        entry: Entry,
+        expected: Vec<Expectation>,
+        mut changes: Vec<Change>,
+    ) -> Result<Entry, String> {
         changes.push(Change::AddAdjustment(Box::new(entry.clone())));
         // Credit can be spent only once it is on disk, and not from the moment that it is being taken back.
         let (before, after) = (entry.amount.min(Money::ZERO), entry.amount.max(Money::ZERO));
         self.accounts.add(&entry.payer, before);
-        if let Err(cause) = self.store.commit(changes.clone()).await {
-            self.accounts.add(&entry.payer, Money::ZERO - before);
-            return Err(format!("the store failed: {cause}"));
-        }
-        self.accounts.add(&entry.payer, after);
-        self.outbox.committed(changes);
-        Ok(entry)
+        let is_made = self.outbox.commit_if(expected, changes).await;
+        self.accounts.add(&entry.payer, if matches!(is_made, Ok(true)) { after } else { Money::ZERO - before });
+        is_made
+            .map_err(store_failed)?
+            .then_some(entry)
+            .ok_or_else(|| "the charge was refunded meanwhile; look again".into())
     }
+}
+
+fn store_failed(cause: StoreError) -> String {
+    format!("the store failed: {cause}")
 }

@@ -185,11 +185,8 @@ impl Broker {
 
     /// The oldest first.
     async fn charges(&self, query: LedgerQuery) -> Result<Vec<Line>, String> {
-        let entries = self
-            .store
-            .ledger(LedgerQuery { limit: usize::MAX, ..query })
-            .await
-            .map_err(|cause| format!("the store failed: {cause}"))?;
+        let entries =
+            self.store.ledger(LedgerQuery { limit: usize::MAX, ..query }).await.map_err(super::store_failed)?;
         Ok(entries.into_iter().rev().filter(|entry| entry.kind == EntryKind::Charge).map(Line::from).collect())
     }
 }

@@ -26,7 +26,7 @@ impl Method for GetBalance {
     const NEEDS: Option<&str> = Some(Self::NAME);
 
     async fn run(self, Invocation { broker, caller, .. }: Invocation) -> Result<impl Serialize, Error> {
-        Ok(broker.accounts.standing(&broker.directory.load().config, caller.name().org(), caller.key()))
+        Ok(broker.standing(caller.name().org(), caller.key()).await?)
     }
 }
 

@@ -71,7 +71,7 @@ impl Method for Request {
             let advice = format!("{} may not hand off by that channel; add it to its handoff list", run.agent);
             return Err(broker.refuse(&directory, &call, Reason::ToolDenied.because(advice)).await);
         };
-        let record = broker.read_task(run.task).await?.ok_or_else(task_not_found)?;
+        let record = broker.read_task_afresh(run.task).await?.ok_or_else(task_not_found)?;
         if !record.resumable {
             return Err(cannot("nobody can come back to this conversation, since an anonymous caller chose its id"));
         }

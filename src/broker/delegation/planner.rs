@@ -196,11 +196,9 @@ impl Planner {
                 .into());
         };
         let (responder, answer) = oneshot::channel();
-        let watcher = Watcher::Waiter { responder, returns_early: false, caller: self.caller() };
-        self.broker.tell(
-            task,
-            Command::Join { run: run.serial, caller: self.caller(), agent: run.agent, push_config: None, watcher },
-        );
+        let watcher = Watcher::Waiter { responder, returns_early: false, caller: Some(self.caller()) };
+        self.broker
+            .tell(task, Command::Join(Box::new(self.broker.joiner(run.serial, &self.caller(), run.agent)), watcher));
         Ok(Reply::Answer(Answer::Sent {
             event: answer.await.unwrap_or_else(|_| Err(stopping().into()))?,
             history_length: None,

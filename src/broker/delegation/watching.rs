@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 use tokio::sync::Notify;
+use tokio::time::{Interval, MissedTickBehavior};
 
 use super::audience::SeenRun;
 use crate::broker::feed::feed;
@@ -17,6 +18,8 @@ use crate::broker::{Broker, Caller};
 use crate::model::{Id, Reason};
 use crate::protocol::{Code, Encode, Error, Event, Version};
 use crate::store::Phase;
+
+const CLUSTER_POLL: std::time::Duration = std::time::Duration::from_millis(250);
 
 /// Wakes the watchers of a chain when one of its runs has been committed.
 #[derive(Default)]
@@ -36,6 +39,8 @@ pub struct ChainWatch {
     followed: HashSet<Id>,
     events: SelectAll<BoxStream<'static, Heard>>,
     open_feeds: HashSet<Id>,
+    /// Other nodes do not announce their runs.
+    look_again: Interval,
     is_over: bool,
 }
 
@@ -68,6 +73,8 @@ impl Broker {
         let task = self.readable_task(&caller, task).await?.id;
         let (news, chains, runs, followed, events, open_feeds) = <(Arc<Notify>, _, _, _, _, _)>::default();
         news.notify_one();
+        let mut look_again = tokio::time::interval(CLUSTER_POLL);
+        look_again.set_missed_tick_behavior(MissedTickBehavior::Delay);
         Ok(ChainWatch {
             broker: self.clone(),
             caller,
@@ -78,6 +85,7 @@ impl Broker {
             followed,
             events,
             open_feeds,
+            look_again,
             is_over: false,
         })
     }
@@ -103,6 +111,7 @@ impl ChainWatch {
                         news.notify_one();
                     }
                 },
+                _ = self.look_again.tick(), if self.broker.store.cluster().is_some() => news.notify_one(),
                 () = news.notified() => self.look(&mut notices).await?,
             }
         }

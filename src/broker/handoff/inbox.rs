@@ -84,7 +84,7 @@ impl Broker {
         let waiting = self.waiting_in(&handoff.thread).await?;
         // To read a task has it saved, and one that has just begun to wait may not be yet.
         for task in &waiting {
-            self.read_task(*task).await?;
+            self.read_task_afresh(*task).await?;
         }
         Ok(Conversation {
             entry: self.inbox_entry(&handoff, waiting.len()),

@@ -136,8 +136,7 @@ impl Relay {
         let call = self.call_by(payer, &directory);
         let begun = if may_have_begun { broker.run_of_step(&self.run, STEP).await? } else { None };
         if let Some((task, run)) = begun.and_then(|run| Some((run.task?, run.serial))) {
-            broker
-                .tell(task, Command::Join { run, caller: call.caller, agent: call.agent, push_config: None, watcher });
+            broker.tell(task, Command::Join(Box::new(broker.joiner(run, &call.caller, call.agent)), watcher));
             return Ok(feed);
         }
         let first = broker.first_agents_call(&self.run, &self.receiver);

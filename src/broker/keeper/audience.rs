@@ -9,12 +9,12 @@ use crate::protocol::{Error, Event, Task};
 
 pub(in crate::broker) enum Watcher {
     /// Gets one answer: when the run ends, or as soon as there is a task.
-    Waiter { responder: Responder<Event>, returns_early: bool, caller: Caller },
+    Waiter { responder: Responder<Event>, returns_early: bool, caller: Option<Caller> },
     /// `unsent` is `None` until the stream has been given the task.
     Stream { writer: FeedWriter, until: Until, unsent: Option<Vec<Arc<Event>>>, caller: Option<Caller> },
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(in crate::broker) enum Until {
     /// The sender's stream, which also gets the error if the run fails to happen.
     RunEnds,
@@ -59,7 +59,12 @@ impl Watcher {
         }
     }
 
-    fn is_there(&self) -> bool {
+    pub fn caller(&self) -> Option<&Caller> {
+        let (Self::Waiter { caller, .. } | Self::Stream { caller, .. }) = self;
+        caller.as_ref()
+    }
+
+    pub fn is_there(&self) -> bool {
         match self {
             Self::Waiter { responder, .. } => !responder.is_closed(),
             Self::Stream { writer, .. } => writer.is_open(),
@@ -133,11 +138,7 @@ impl Audience {
     /// Sends away those whom `check` refuses.
     pub fn screen(&mut self, check: impl Fn(&Caller) -> Result<(), Error>) {
         for watcher in std::mem::take(&mut self.watchers) {
-            let (Watcher::Waiter { caller, .. } | Watcher::Stream { caller: Some(caller), .. }) = &watcher else {
-                self.watchers.push(watcher);
-                continue;
-            };
-            match check(caller) {
+            match watcher.caller().map_or(Ok(()), &check) {
                 Ok(()) => self.watchers.push(watcher),
                 Err(error) => watcher.answer(Err(error)),
             }

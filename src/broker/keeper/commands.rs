@@ -3,17 +3,21 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
 use super::following::Link;
 use super::{Keeper, Start, Watcher};
-use crate::broker::Caller;
 use crate::broker::admission::stopping;
+use crate::broker::open_runs::Above;
 use crate::broker::push::lane;
 use crate::broker::tasks::{not_cancelable, task_not_found};
-use crate::model::{Principal, Reason, Timestamp};
+use crate::broker::{Broker, Caller};
+use crate::model::{Owner, Principal, Reason, Timestamp};
 use crate::protocol::{Code, Error, Event, PushConfig, Task, TaskState, Text, Version, random_id};
-use crate::store::{Change, Phase, TaskRecord};
+use crate::store::{Change, NodeId, Phase, TaskRecord};
+
+const NEVER_SENT: &str = "the first copy of this message did not reach the agent; send it again";
 
 pub(in crate::broker) type Responder<T> = oneshot::Sender<Result<T, Error>>;
 
@@ -21,14 +25,9 @@ pub(in crate::broker) type Responder<T> = oneshot::Sender<Result<T, Error>>;
 pub(in crate::broker) enum Command {
     Read(Responder<TaskRecord>),
     Subscribe(Watcher),
-    /// For a repeat of the message that began `run`.
-    Join {
-        run: i64,
-        caller: Caller,
-        agent: Principal,
-        push_config: Option<Box<PushConfig>>,
-        watcher: Watcher,
-    },
+    Join(Box<Joiner>, Watcher),
+    /// Answers with the node that holds the task, if that is another.
+    Locate(Responder<Option<NodeId>>),
     Continue(Box<Start>),
     /// The agent was asked to cancel, and answered with this or declined.
     Observe(Option<Event>, Responder<Arc<Task>>),
@@ -49,15 +48,40 @@ pub(in crate::broker) enum Command {
     Stop,
 }
 
+/// A repeat of the message that began `run`.
+#[derive(Clone, Serialize, Deserialize)]
+pub(in crate::broker) struct Joiner {
+    pub run: i64,
+    pub owner: Owner,
+    pub agent: Principal,
+    pub above: Above,
+    pub push_config: Option<PushConfig>,
+}
+
+impl Broker {
+    pub(in crate::broker) fn joiner(&self, run: i64, caller: &Caller, agent: Principal) -> Joiner {
+        Joiner { run, owner: caller.claim.owner.clone(), agent, above: self.open_runs.above(caller), push_config: None }
+    }
+
+    pub(in crate::broker) fn may_still_watch(&self, caller: &Caller, agent: &Principal) -> Result<(), Error> {
+        let directory = self.directory.load();
+        match self.authorize(&directory, caller, agent) {
+            Err(_) if agent.is_plan() => Ok(caller.check_proof(&directory.config)?),
+            Err(denial) => Err(denial.told_to(&directory, caller, agent).into()),
+            Ok(_) => Ok(()),
+        }
+    }
+}
+
 impl Command {
     pub fn refuse(self, error: Error) {
         match self {
-            Self::Join { watcher, .. } if error.is(Code::TaskNotFound) => {
-                let advice = "the first copy of this message did not reach the agent; send it again";
-                watcher.answer(Err(Reason::AgentUnavailable.because(advice).into()));
+            Self::Join(_, watcher) if error.is(Code::TaskNotFound) => {
+                watcher.answer(Err(Reason::AgentUnavailable.because(NEVER_SENT).into()));
             }
-            Self::Subscribe(watcher) | Self::Join { watcher, .. } => watcher.answer(Err(error)),
+            Self::Subscribe(watcher) | Self::Join(_, watcher) => watcher.answer(Err(error)),
             Self::Continue(start) => start.watcher.answer(Err(error)),
+            Self::Locate(responder) => _ = responder.send(Err(error)),
             Self::Read(responder) => _ = responder.send(Err(error)),
             Self::Observe(_, responder) | Self::Cancel(responder) => _ = responder.send(Err(error)),
             Self::PutPushConfig(_, responder) => _ = responder.send(Err(error)),
@@ -108,19 +132,16 @@ impl Keeper {
     async fn carry_out(&mut self, command: Command) {
         match command {
             Command::Read(responder) => _ = responder.send(Ok(self.record.clone())),
-            Command::Join { caller, agent, watcher, .. }
-                if caller.claim.owner != self.record.owner || agent != self.record.agent =>
-            {
-                watcher.answer(Err(task_not_found()));
-            }
-            Command::Join { run, caller, push_config, watcher, .. } => {
-                self.join(run, &caller, push_config, watcher).await
-            }
+            Command::Locate(responder) => _ = responder.send(Ok(None)),
+            Command::Join(joiner, watcher) => self.join(*joiner, watcher).await,
             // The run that it was meant to follow has just ended.
             Command::Subscribe(watcher) if self.run.is_none() && self.record.phase != Phase::Task => {
                 watcher.answer(Ok(self.result()))
             }
             Command::Subscribe(watcher) => self.watch(watcher, self.record.phase == Phase::Task),
+            Command::Continue(start) if start.registration.as_ref().is_some_and(|made| !made.is_current()) => {
+                start.watcher.answer(Err(stopping().into()))
+            }
             Command::Continue(start) => match takes_messages(&self.record.task) {
                 Ok(()) => self.start_run(*start),
                 Err(error) => start.watcher.answer(Err(error)),
@@ -164,23 +185,24 @@ impl Keeper {
     }
 
     fn recheck_audience(&mut self) {
-        let (directory, agent) = (self.broker.directory.load(), &self.record.agent);
-        self.audience.screen(|caller| match self.broker.authorize(&directory, caller, agent) {
-            Err(_) if agent.is_plan() => Ok(caller.check_proof(&directory.config)?),
-            Err(denial) => Err(denial.told_to(&directory, caller, agent).into()),
-            Ok(_) => Ok(()),
-        });
+        self.audience.screen(|caller| self.broker.may_still_watch(caller, &self.record.agent));
     }
 
-    async fn join(&mut self, run: i64, caller: &Caller, push_config: Option<Box<PushConfig>>, watcher: Watcher) {
+    async fn join(&mut self, Joiner { run, owner, agent, above, push_config }: Joiner, watcher: Watcher) {
+        if owner != self.record.owner || agent != self.record.agent {
+            return watcher.answer(Err(task_not_found()));
+        }
+        if self.withdrawn == Some(run) {
+            return watcher.answer(Err(Reason::Overloaded.because(NEVER_SENT).into()));
+        }
         if let Some(config) = push_config
-            && let Err(error) = self.add_push_config(*config).and(self.save().await)
+            && let Err(error) = self.add_push_config(config).and(self.save().await)
         {
             return watcher.answer(Err(error));
         }
         // A later run is waited for too, since a blocking call never returns a task that is working.
         match &self.run {
-            Some(open) if open.serial() == run || !self.broker.open_runs.may_be_above(open.serial(), caller) => {
+            Some(open) if open.serial() == run || !above.includes(open.serial()) => {
                 self.watch(watcher, open.is_announced())
             }
             _ => watcher.answer(Ok(self.result())),

@@ -11,6 +11,8 @@ mod following;
 mod hearing;
 mod ids;
 mod question;
+mod resume;
+mod reviving;
 mod run;
 mod saving;
 
@@ -25,8 +27,9 @@ use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep_until};
 
 pub(super) use audience::{Until, Watcher};
-pub(super) use commands::{Command, Responder, takes_messages};
+pub(super) use commands::{Command, Joiner, Responder, takes_messages};
 pub(super) use ids::with_own_ids;
+pub(super) use resume::RunState;
 pub(super) use run::{Run, Start};
 
 use self::audience::Audience;
@@ -36,9 +39,7 @@ use super::Broker;
 use super::chain::Chain;
 use super::push::Webhook;
 use super::registry::Inbox;
-use super::tasks::task_not_found;
-use crate::model::{Id, Lease};
-use crate::protocol::Error;
+use crate::model::Lease;
 use crate::store::{First, TaskRecord};
 use crate::upstream::Behalf;
 
@@ -47,7 +48,6 @@ const BURST: usize = 256;
 const BURST_BYTES: usize = 256 * 1024;
 /// How often a keeper that only has subscribers looks whether they are still there.
 const IDLE_CHECK: Duration = Duration::from_secs(30);
-const READ_RETRY: Duration = Duration::from_secs(1);
 
 pub(super) struct Keeper {
     broker: Arc<Broker>,
@@ -64,6 +64,8 @@ pub(super) struct Keeper {
     last_chain: Option<Arc<Chain>>,
     /// For the metadata of the status that ends a charged run.
     charge_to_tell: Option<Box<RawValue>>,
+    /// A reply that another node admitted, and never sent.
+    withdrawn: Option<i64>,
     audience: Audience,
     webhooks: Vec<Webhook>,
     unsaved: Unsaved,
@@ -72,32 +74,9 @@ pub(super) struct Keeper {
 impl Keeper {
     /// Keeps a new task, and hands its first message to the agent.
     pub fn begin(broker: Arc<Broker>, record: TaskRecord, start: Start, inbox: Inbox) -> impl Future<Output = ()> {
-        let mut keeper = Self::new(broker, record, First::Yes);
+        let mut keeper = Self::new(broker, record, if start.registration.is_some() { First::No } else { First::Yes });
         keeper.start_run(start);
         keeper.keep(inbox)
-    }
-
-    /// Keeps a task from the store, with the run that was open in it when the last gateway stopped.
-    pub async fn revive(broker: Arc<Broker>, id: Id, run: Option<Box<Run>>, mut inbox: Inbox) {
-        let mut read = broker.store.task(id).await;
-        // Nothing else would pick an open run up again.
-        while read.is_err() && run.is_some() && !broker.keepers.is_stopping() {
-            tokio::time::sleep(READ_RETRY).await;
-            read = broker.store.task(id).await;
-        }
-        let error = match read {
-            Ok(Some(record)) => {
-                let mut keeper = Self::new(broker, record, First::No);
-                keeper.take_on(run);
-                keeper.pick_up();
-                return keeper.keep(inbox).await;
-            }
-            Ok(None) => task_not_found(),
-            Err(cause) => Error::from(cause),
-        };
-        while !broker.keepers.try_leave(id, &inbox) {
-            inbox.recv().await.into_iter().for_each(|command| command.refuse(error.clone()));
-        }
     }
 
     fn new(broker: Arc<Broker>, record: TaskRecord, first: First) -> Box<Self> {
@@ -112,6 +91,7 @@ impl Keeper {
             behalf: Behalf::default(),
             charge_to_tell: None,
             last_chain: None,
+            withdrawn: None,
             audience: Audience::default(),
             unsaved: Unsaved::new(first),
             webhooks,

@@ -4,20 +4,20 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::following::{Link, Purpose, Pursuit};
 use super::question::Answered;
-use super::{Keeper, Until, Watcher};
+use super::{Keeper, RunState, Until, Watcher};
 use crate::broker::Broker;
 use crate::broker::chain::Chain;
 use crate::broker::claims::Claim;
+use crate::broker::cluster::Registration;
 use crate::broker::handoff::{Detour, Waiting};
-use crate::broker::open_runs::{OpenRun, Permit, Standing};
+use crate::broker::open_runs::{OpenRun, Permit};
 use crate::model::{Lease, Money, Refusal, RunOutcome, RunRecord, Timestamp};
 use crate::protocol::{Message, Parts, SendRequest, Status, Task, TaskState, Text};
-use crate::store::{Change, Filed, First, OpenRunRecord, Phase};
+use crate::store::{Change, Digest, Filed, First, OpenRunRecord, Phase};
 use crate::upstream::{Behalf, Call, Endpoint, Fault, Passed, Progress, RunContext};
 use crate::vault::Cipher;
 
@@ -32,6 +32,8 @@ const PASSED: &str = "passed headers";
 /// An admitted message, with all that its run needs.
 pub(in crate::broker) struct Start {
     pub permit: Permit,
+    /// In a cluster, where the run is in the store already.
+    pub registration: Option<Box<Registration>>,
     pub parent: Option<Arc<OpenRun>>,
     pub record: RunRecord,
     pub claim: Option<Claim>,
@@ -54,6 +56,7 @@ pub(in crate::broker) struct Run {
     permit: Permit,
     record: RunRecord,
     claim: Option<Claim>,
+    digest: Option<Digest>,
     first: First,
     /// `None` after a restart, when `stored_as_sent` is all that is known.
     progress: Option<Arc<Progress>>,
@@ -83,16 +86,6 @@ enum Sender {
     ReturnsEarly,
 }
 
-/// What the store holds of an open run, beside its record.
-#[derive(Serialize, Deserialize)]
-struct Resume {
-    standing: Standing,
-    sent: bool,
-    answered: Option<Box<Answered>>,
-    /// Sealed, in hex.
-    passed: Option<String>,
-}
-
 /// What a closed run means for the bill, and for a retry of its message.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Settlement {
@@ -112,6 +105,7 @@ impl Run {
         }
         Self {
             deadline: permit.run.standing.position.deadline.map(|deadline| now + deadline.since(Timestamp::now())),
+            digest: claim.as_ref().map(|claim| claim.digest),
             permit,
             record,
             claim,
@@ -133,9 +127,7 @@ impl Run {
 
     /// A run that an earlier gateway admitted. Its token works again.
     pub(in crate::broker) fn reopen(broker: &Broker, stored: OpenRunRecord, chain: Arc<Chain>) -> Option<Self> {
-        let Resume { standing, sent, answered, passed } = serde_json::from_str(&stored.resume).ok()?;
-        let run = OpenRun::new(&stored.record, stored.record.task?, standing, chain);
-        run.is_saved.store(true, Ordering::Relaxed);
+        let (run, RunState { is_kept, sent, answered, passed, .. }) = RunState::read(&stored, chain)?;
         let passed =
             passed.and_then(|sealed| Passed::from_lines(&broker.cipher.open(PASSED, &hex::decode(sealed).ok()?)?));
         let turn = run.standing.turn_of.and_then(|of| run.chain.turn_of(of).try_acquire_owned().ok());
@@ -143,11 +135,12 @@ impl Run {
         (permit.reservation, permit.turn) = (broker.accounts.reserve(&stored.record, &permit.run.chain), turn);
         let claim = stored.digest.and_then(|digest| broker.claims.try_claim(digest).ok());
         Some(Self {
+            digest: stored.digest,
             stored_as_sent: sent,
             is_accepted: true,
             answered,
             passed,
-            ..Self::new(permit, stored.record, claim, First::No)
+            ..Self::new(permit, stored.record, claim, if is_kept { First::No } else { First::Perhaps })
         })
     }
 
@@ -206,18 +199,20 @@ impl Run {
             return None;
         }
         self.stored_as_sent = self.is_sent();
-        let resume = Resume {
-            standing: self.permit.run.standing.clone(),
-            sent: self.stored_as_sent,
-            answered: self.answered.clone(),
-            passed: self.passed.as_ref().map(|passed| hex::encode(cipher.seal(PASSED, &passed.to_lines()))),
-        };
+        let mut state = RunState::admitted(self.open());
+        (state.is_kept, state.sent, state.answered) = (true, self.stored_as_sent, self.answered.clone());
+        state.passed = self.passed.as_ref().map(|passed| hex::encode(cipher.seal(PASSED, &passed.to_lines())));
         Some(Change::PutRun {
             record: self.record.clone(),
             first: std::mem::replace(&mut self.first, First::Perhaps),
-            digest: self.claim.as_ref().map(|claim| claim.digest),
-            resume: serde_json::to_string(&resume).ok(),
+            digest: self.digest,
+            resume: Some(Box::new(state.to_resume(self.open()))),
         })
+    }
+
+    /// A reply is saved by its keeper before it is sent.
+    pub(super) fn is_unsent_reply(&self) -> bool {
+        self.first != First::No && self.record.serial != self.open().task.serial()
     }
 
     pub(super) fn mark_saved(&mut self) {
@@ -244,6 +239,7 @@ impl Keeper {
 
     pub(super) fn start_run(&mut self, start: Start) {
         let Start {
+            registration,
             permit,
             parent,
             record,
@@ -263,6 +259,7 @@ impl Keeper {
         {
             return watcher.answer(Err(error));
         }
+        registration.into_iter().for_each(|registration| registration.begin());
         let mut run = Box::new(Run::new(permit, record, claim, First::Yes));
         run.announce_at = Some(run.began + GRACE);
         run.sender = match watcher {
@@ -347,10 +344,10 @@ impl Keeper {
         if let Some(thread) = run.detour().and_then(Detour::waits_in) {
             self.unsaved.queue(Waiting::new(thread, self.record.id).delete());
         }
-        let Run { mut permit, record, claim, first, .. } = *run;
+        let Run { mut permit, record, claim, digest, first, .. } = *run;
         let task = record.task.filter(|_| self.record.phase != Phase::Unanswered);
         let record = RunRecord { end: Some((outcome, Timestamp::now())), charged, task, ..record };
-        let digest = claim.as_ref().map(|claim| claim.digest).filter(|_| settlement != Settlement::Void);
+        let digest = digest.filter(|_| settlement != Settlement::Void);
         if let Some(mut reservation) = permit.reservation.take() {
             reservation.is_charged = charged;
             self.unsaved.reservations.push(reservation);

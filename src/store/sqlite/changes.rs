@@ -3,10 +3,10 @@
 use rusqlite::{Connection, OptionalExtension, Params, params};
 
 use super::ledger::Sums;
-use super::writer::Commit;
 use crate::model::{Id, RunRecord};
 use crate::protocol::{Encode, Version};
-use crate::store::{Change, Delivery, Digest, Document, Entry, First, Result, TaskRecord};
+use crate::store::batches::Commit;
+use crate::store::{Change, Delivery, Digest, Document, Entry, First, Result, Resume, TaskRecord};
 
 const PUT_TASK: &str = "INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
 const PUT_RUN: &str = "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
@@ -131,7 +131,7 @@ impl<'c> Batch<'_, 'c> {
         run: &'c RunRecord,
         first: First,
         digest: Option<Digest>,
-        resume: Option<&str>,
+        resume: Option<&Resume>,
     ) -> Result<()> {
         // A commit that failed may have reached the disk, and its charge must not be summed again.
         let replace = || {

@@ -7,7 +7,8 @@ use rusqlite::{Connection, Params, Row, ToSql};
 
 use crate::model::{Id, Money, Owner, Principal, Rate, RunOutcome, Timestamp};
 use crate::protocol::{TaskState, Text};
-use crate::store::{Phase, Result};
+pub(super) use crate::store::reading::row_limit;
+use crate::store::{Phase, Result, Resume};
 
 fn parsed<T: FromStr>(value: ValueRef<'_>) -> FromSqlResult<T> {
     value.as_str()?.parse().map_err(|_| FromSqlError::InvalidType)
@@ -35,14 +36,13 @@ columns! {
     Rate: |rate| rate.to_string().as_str(), |value| parsed(value);
     RunOutcome: |outcome| outcome.name(), |value| parsed(value);
     Owner: |owner| owner.key().as_str(), |value| Owner::from_key(value.as_str()?).map_err(FromSqlError::other);
+    Resume: |resume| serde_json::to_string(resume).unwrap_or_default().as_str(),
+        |value| serde_json::from_str(value.as_str()?).map_err(FromSqlError::other);
     Timestamp: |moment| moment.millis(), |value| value.as_i64().map(Timestamp::from_millis);
     Money: |amount| amount.millionths(), |value| value.as_i64().map(Money::from_millionths);
     TaskState: |state| *state as i64,
         |value| TaskState::from_number(u8::column_result(value)?.into()).ok_or(FromSqlError::InvalidType);
-    Phase: |phase| *phase as i64, |value| {
-        let phases = [Phase::Unanswered, Phase::Task, Phase::Reply];
-        phases.get(usize::from(u8::column_result(value)?)).copied().ok_or(FromSqlError::InvalidType)
-    };
+    Phase: |phase| *phase as i64, |value| Phase::from_number(value.as_i64()?).ok_or(FromSqlError::InvalidType);
 }
 
 /// The id whose halves are in column `first` and the next.
@@ -61,10 +61,6 @@ pub(super) fn all<T>(
     read: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
 ) -> Result<Vec<T>> {
     Ok(db.prepare_cached(sql)?.query_map(params, read)?.collect::<rusqlite::Result<_>>()?)
-}
-
-pub(super) fn row_limit(limit: usize) -> i64 {
-    limit.try_into().unwrap_or(i64::MAX)
 }
 
 /// A `WHERE` clause. Only fixed text enters it; every value is bound.

@@ -10,8 +10,8 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension, params};
 
 use super::columns::{all, id_at};
-use crate::model::{Id, Timestamp};
-use crate::store::{Change, Digest, First, REPLAY_WINDOW, Result};
+use crate::model::Timestamp;
+use crate::store::{Change, Digest, First, Replay, Result, oldest_replayed};
 
 const BATCH_SIZE: usize = 50_000;
 const FALSE_POSITIVE_RATE: f64 = 0.000_01;
@@ -51,10 +51,6 @@ fn short(digest: Digest) -> u64 {
     digest as u64
 }
 
-fn oldest_run(now: Timestamp) -> i64 {
-    Id::first_serial_at(now - REPLAY_WINDOW)
-}
-
 fn entries(blob: &[u8]) -> &[[u8; ENTRY_BYTES]] {
     blob.as_chunks().0
 }
@@ -79,11 +75,11 @@ impl Digests {
         let first_unbatched_run: i64 =
             db.query_row("SELECT value FROM marks WHERE name = 'first_unbatched_run'", [], |row| row.get(0))?;
         let sql = "SELECT digest, id FROM runs WHERE id >= ? AND digest IS NOT NULL";
-        let recent = all(db, sql, [first_unbatched_run.max(oldest_run(now))], |row| {
+        let recent = all(db, sql, [first_unbatched_run.max(oldest_replayed(now))], |row| {
             Ok((short(Digest::from_be_bytes(row.get(0)?)), row.get(1)?))
         })?;
         let sql = "SELECT id, newest_run, entries FROM digest_batches WHERE newest_run >= ? ORDER BY id";
-        let batches = all(db, sql, [oldest_run(now)], |row| {
+        let batches = all(db, sql, [oldest_replayed(now)], |row| {
             Ok(Batch::new(row.get(0)?, row.get(1)?, row.get_ref(2)?.as_blob()?))
         })?;
         Ok(Self(Mutex::new(Index { recent: recent.into_iter().collect(), first_unbatched_run, batches })))
@@ -137,8 +133,8 @@ impl Digests {
     }
 
     pub fn forget_old(&self, db: &Connection, now: Timestamp) -> Result<()> {
-        self.0.lock().batches.retain(|batch| batch.newest_run >= oldest_run(now));
-        db.execute("DELETE FROM digest_batches WHERE newest_run < ?", [oldest_run(now)])?;
+        self.0.lock().batches.retain(|batch| batch.newest_run >= oldest_replayed(now));
+        db.execute("DELETE FROM digest_batches WHERE newest_run < ?", [oldest_replayed(now)])?;
         Ok(())
     }
 }
@@ -153,7 +149,7 @@ fn file_batch(db: &Connection, pairs: &mut [(u64, i64)]) -> Result<Batch> {
 }
 
 impl Candidates {
-    pub fn confirm(self, db: &Connection, now: Timestamp) -> Result<Option<(Id, i64)>> {
+    pub fn confirm(self, db: &Connection, now: Timestamp) -> Result<Option<Replay>> {
         let mut runs = Vec::from_iter(self.recent_run);
         for batch in self.batches {
             let found = all(db, "SELECT entries FROM digest_batches WHERE id = ?", [batch], |row| {
@@ -164,12 +160,12 @@ impl Candidates {
             })?;
             runs.extend(found.into_iter().flatten());
         }
-        let mut statement = db.prepare_cached("SELECT task, task_nonce FROM runs WHERE id = ? AND digest = ?")?;
-        for run in runs.into_iter().filter(|run| *run >= oldest_run(now)) {
-            if let Some(task) =
-                statement.query_row(params![run, self.digest.to_be_bytes()], |row| id_at(row, 0)).optional()?
-            {
-                return Ok(Some((task, run)));
+        let mut statement =
+            db.prepare_cached("SELECT task, task_nonce, outcome IS NULL FROM runs WHERE id = ? AND digest = ?")?;
+        for run in runs.into_iter().filter(|run| *run >= oldest_replayed(now)) {
+            let read = |row: &rusqlite::Row<'_>| Ok(Replay { task: id_at(row, 0)?, run, is_open: row.get(2)? });
+            if let Some(found) = statement.query_row(params![run, self.digest.to_be_bytes()], read).optional()? {
+                return Ok(Some(found));
             }
         }
         Ok(None)

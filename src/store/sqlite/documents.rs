@@ -22,10 +22,12 @@ pub(super) fn list(db: &Connection, DocumentQuery { from, to, order, limit }: Do
         "SELECT key, version, due, expires, body FROM documents {index} WHERE {} ORDER BY {order} LIMIT {limit}",
         conditions.sql
     );
-    all(db, &sql, conditions.params(), |row| {
-        let body = row.get::<_, Vec<u8>>(4)?.into();
-        Ok(Document { key: row.get(0)?, version: row.get(1)?, due: row.get(2)?, expires: row.get(3)?, body })
-    })
+    all(db, &sql, conditions.params(), document_from)
+}
+
+pub(super) fn document_from(row: &rusqlite::Row<'_>) -> rusqlite::Result<Document> {
+    let body = row.get::<_, Vec<u8>>(4)?.into();
+    Ok(Document { key: row.get(0)?, version: row.get(1)?, due: row.get(2)?, expires: row.get(3)?, body })
 }
 
 pub(super) fn all_hold(db: &Connection, expectations: &[Expectation]) -> Result<bool> {

@@ -8,7 +8,7 @@ use rusqlite::{Connection, OptionalExtension, params};
 use super::columns::{Conditions, all, row_limit, text_at};
 use super::runs::{RUN_COLUMNS, run_from};
 use crate::model::{Day, Id, Money, Principal, RunRecord, Timestamp};
-use crate::store::{Books, Entry, EntryKind, Grain, LedgerQuery, Result, Usage, UsageQuery};
+use crate::store::{AccountName, Books, Entry, Funds, Grain, LedgerQuery, Result, Usage, UsageQuery};
 
 /// What one commit adds to the sums, so that a batch of calls costs a few statements.
 #[derive(Default)]
@@ -59,13 +59,21 @@ pub(super) fn books(db: &Connection) -> Result<Books> {
     let month = Day::of(Timestamp::now()).month();
     let currency = "SELECT value FROM marks WHERE name = 'currency' AND EXISTS (SELECT 1 FROM balances)";
     let spent = "SELECT caller, nullif(key, ''), sum(amount) FROM daily_usage WHERE day >= ? GROUP BY caller, key";
+    let mut accounts = HashMap::<_, Funds>::new();
+    for (org, balance) in all(db, "SELECT org, amount FROM balances", [], |row| Ok((text_at(row, 0)?, row.get(1)?)))? {
+        accounts.entry(AccountName::Org(org.unwrap_or_default())).or_default().balance = balance;
+    }
+    for (caller, key, amount) in
+        all(db, spent, [month.0], |row| Ok((row.get::<_, Principal>(0)?, text_at(row, 1)?, row.get(2)?)))?
+    {
+        for name in AccountName::of(caller.org(), key.as_deref()) {
+            let funds = accounts.entry(name).or_default();
+            (funds.month, funds.spent_in_month) = (month, funds.spent_in_month + amount);
+        }
+    }
     Ok(Books {
         currency: db.query_row(currency, [], |row| row.get(0)).optional()?,
-        balances: all(db, "SELECT org, amount FROM balances", [], |row| {
-            Ok((text_at(row, 0)?.unwrap_or_default(), row.get(1)?))
-        })?,
-        month,
-        spent: all(db, spent, [month.0], |row| Ok((row.get(0)?, text_at(row, 1)?, row.get(2)?)))?,
+        accounts: accounts.into_iter().collect(),
     })
 }
 
@@ -90,16 +98,13 @@ pub(super) fn entries(db: &Connection, query: &LedgerQuery) -> Result<Vec<Entry>
     })?;
 
     let (sql, conditions) = select("TRUE", "payer = ?", "id, payer, amount, run, caller, agent, note", "adjustments");
-    entries.extend(all(db, &sql, conditions.params(), |row| {
-        let refunds = row.get::<_, Option<i64>>(3)?.map(|run| run.to_string());
-        let kind = if refunds.is_some() { EntryKind::Refund } else { EntryKind::Credit };
-        let entry =
-            Entry::new(row.get(0)?, kind, &row.get::<_, String>(1)?, row.get(2)?).between(row.get(4)?, row.get(5)?);
-        Ok(Entry { refunds, note: row.get(6)?, ..entry })
-    })?);
-    entries.sort_by_key(|entry| std::cmp::Reverse(entry.id));
-    entries.truncate(query.limit);
-    Ok(entries)
+    entries.extend(all(db, &sql, conditions.params(), adjustment_from)?);
+    Ok(query.newest_of(entries))
+}
+
+pub(super) fn adjustment_from(row: &rusqlite::Row<'_>) -> rusqlite::Result<Entry> {
+    let entry = Entry::adjustment(row.get(0)?, &row.get::<_, String>(1)?, row.get(2)?, row.get(3)?);
+    Ok(Entry { note: row.get(6)?, ..entry.between(row.get(4)?, row.get(5)?) })
 }
 
 pub(super) fn usage(db: &Connection, query: &UsageQuery) -> Result<Vec<Usage>> {

@@ -6,6 +6,7 @@ mod columns;
 mod deliveries;
 mod digests;
 mod documents;
+mod export;
 mod ledger;
 mod open;
 mod runs;
@@ -24,7 +25,9 @@ use tokio::sync::Semaphore;
 
 use self::bodies::Bodies;
 use self::digests::Digests;
-use self::writer::{Commit, Writer};
+pub(super) use self::export::Export;
+use self::writer::Writer;
+use super::batches::{Batches, Commit};
 use super::*;
 
 const FILE_NAME: &str = "legate.db";
@@ -36,12 +39,17 @@ pub struct SqliteStore {
     idle_readers: Arc<Mutex<Vec<Connection>>>,
     reader_turns: Arc<Semaphore>,
     writer: Writer,
+    batches: Batches<Commit, bool>,
     digests: Arc<Digests>,
     bodies: Arc<Bodies>,
     file_turns: Semaphore,
 }
 
 impl SqliteStore {
+    pub fn is_in(folder: &Path) -> bool {
+        folder.join(FILE_NAME).exists()
+    }
+
     /// Opens the store in `folder`, or makes one there.
     pub async fn open(folder: &Path) -> Result<Self> {
         let (folder, path) = (folder.to_owned(), folder.join(FILE_NAME));
@@ -50,12 +58,14 @@ impl SqliteStore {
             let connection = open::writer(&path)?;
             let digests = Arc::new(Digests::load(&connection, Timestamp::now())?);
             let bodies = Arc::new(Bodies::open(&folder, &connection)?);
-            let writer = Writer::start(connection, digests.clone(), lock);
+            let writer = Writer::new(connection, lock);
+            let shared = (writer.clone(), digests.clone());
             Ok(Self {
                 path,
                 idle_readers: Arc::default(),
                 reader_turns: Semaphore::new(READERS).into(),
                 writer,
+                batches: Batches::start(move |commits| shared.0.clone().write(shared.1.clone(), commits)),
                 digests,
                 bodies,
                 file_turns: Semaphore::new(FILE_WRITERS),
@@ -76,7 +86,7 @@ impl SqliteStore {
                 _ => {}
             }
         }
-        let is_made = self.writer.commit(commit).await?;
+        let is_made = self.batches.commit(commit).await?;
         if is_made && !deleted.is_empty() {
             Box::pin(self.with_files(move |files| files.remove(&deleted))).await?;
         }
@@ -85,7 +95,7 @@ impl SqliteStore {
 
     async fn with_files(&self, work: impl FnOnce(&Bodies) -> Result<()> + Send + 'static) -> Result<()> {
         let (_turn, bodies) = (self.file_turns.acquire().await, self.bodies.clone());
-        blocking(move || work(&bodies)).await.inspect_err(|cause| self.writer.note_failure(cause))
+        blocking(move || work(&bodies)).await.inspect_err(|cause| self.batches.note_failure(cause))
     }
 
     /// Runs `query` on one consistent view of the store.
@@ -119,7 +129,11 @@ impl Store for SqliteStore {
     }
 
     fn is_writable(&self) -> bool {
-        self.writer.is_writable()
+        self.batches.is_writable()
+    }
+
+    fn cluster(&self) -> Option<&dyn Cluster> {
+        None
     }
 
     async fn startup(&self) -> Result<Startup> {
@@ -151,7 +165,7 @@ impl Store for SqliteStore {
         self.read(move |db| runs::in_thread(db, &thread, limit)).await
     }
 
-    async fn replay(&self, digest: Digest, now: Timestamp) -> Result<Option<(Id, i64)>> {
+    async fn replay(&self, digest: Digest, now: Timestamp) -> Result<Option<Replay>> {
         match self.digests.candidates(digest) {
             Some(candidates) => Box::pin(self.read(move |db| candidates.confirm(db, now))).await,
             None => Ok(None),

@@ -5,13 +5,10 @@ use rusqlite::{Connection, Row, params};
 use super::columns::{Conditions, all, row_limit, text_at};
 use super::tasks::IN_THREAD;
 use crate::model::{Id, Principal, RunRecord, Thread, Timestamp};
+use crate::store::reading::{COUNTS, MOST_REFUSALS};
 use crate::store::{Result, RunQuery};
 
 pub(super) const RUN_COLUMNS: &str = "id, owner, agent, parent, chain, depth, task, task_nonce, outcome, ended, price, charged, step, hidden, key, reference";
-/// What a chain has only so many of: runs that were taken, and steps that were tried.
-const COUNTS: &str = "(task IS NOT NULL OR step IS NOT NULL AND outcome != 'OVERLOADED')";
-/// Nothing bounds how often an agent can be refused.
-const MOST_REFUSALS: usize = 1000;
 
 pub(super) fn run_from(row: &Row<'_>) -> rusqlite::Result<RunRecord> {
     Ok(RunRecord {

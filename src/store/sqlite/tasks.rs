@@ -7,11 +7,10 @@ use rusqlite::{Connection, OptionalExtension, Row, params};
 use super::bodies::Bodies;
 use super::columns::{Conditions, all, id_at, row_limit};
 use crate::model::{Id, Owner, Principal, Thread, Timestamp};
-use crate::protocol::{Event, Task, TaskState, Text};
+use crate::protocol::{TaskState, Text};
+use crate::store::reading::{PAGE_BYTES, Page, replay};
 use crate::store::{Conversation, Cursor, Cutoffs, Result, StoreError, TaskList, TaskQuery, TaskRecord};
 
-/// A page ends early once its tasks take this much.
-const PAGE_BYTES: usize = 16 << 20;
 pub(super) const IN_THREAD: &str = "SELECT id FROM tasks INDEXED BY tasks_by_context
     WHERE context = ?1 AND owner = ?2 AND agent = ?3 ORDER BY id DESC LIMIT ?4";
 
@@ -52,17 +51,6 @@ fn blob<'a>(row: &'a Row<'_>, column: usize) -> rusqlite::Result<Option<&'a [u8]
     Ok(row.get_ref(column)?.as_blob_or_null()?)
 }
 
-fn replay(task: &mut Option<Task>, events: &[u8]) -> Result<()> {
-    for event in serde_json::Deserializer::from_slice(events).into_iter() {
-        match (event.map_err(|cause| StoreError(format!("a stored task is damaged: {cause}")))?, &mut *task) {
-            (Event::Task(snapshot), task) => *task = Some(Arc::unwrap_or_clone(snapshot)),
-            (update, Some(task)) => _ = task.apply(&update),
-            (_, None) => {}
-        }
-    }
-    Ok(())
-}
-
 pub(super) fn list(db: &Connection, bodies: &Bodies, query: &TaskQuery) -> Result<TaskList> {
     let mut conditions = Conditions::new("phase = 1");
     conditions
@@ -90,22 +78,13 @@ pub(super) fn list(db: &Connection, bodies: &Bodies, query: &TaskQuery) -> Resul
     );
     let cursors = all(db, &page, conditions.params(), |row| Ok(Cursor { updated: row.get(0)?, serial: row.get(1)? }))?;
 
-    let (mut list, mut bytes) = (TaskList { total: total.cast_unsigned(), ..TaskList::default() }, 0);
-    for (index, cursor) in cursors.iter().enumerate() {
-        if index == query.limit || bytes > PAGE_BYTES {
-            list.next = index.checked_sub(1).map(|last| cursors[last]);
-            break;
+    let mut page = Page::new(query, total);
+    for cursor in cursors {
+        if page.takes(cursor) {
+            page.add(by_serial(db, bodies, cursor.serial)?);
         }
-        let Some(mut record) = by_serial(db, bodies, cursor.serial)? else { continue };
-        let task = Arc::make_mut(&mut record.task);
-        task.history.drain(..task.history.len().saturating_sub(query.history_length.unwrap_or(usize::MAX)));
-        if !query.with_artifacts {
-            task.artifacts.clear();
-        }
-        bytes += task.size();
-        list.records.push(record);
     }
-    Ok(list)
+    Ok(page.list)
 }
 
 pub(super) fn conversation(

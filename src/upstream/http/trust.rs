@@ -68,7 +68,7 @@ impl Trust {
         Ok(showing.config())
     }
 
-    fn config(&self) -> Arc<ClientConfig> {
+    pub fn config(&self) -> Arc<ClientConfig> {
         static SYSTEM: LazyLock<Arc<ClientConfig>> = LazyLock::new(|| {
             let mut roots = RootCertStore::empty();
             roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
