@@ -7,13 +7,21 @@ use jsonrpsee::proc_macros::rpc;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use super::agents::{AgentDetail, AgentSummary, Health};
+use super::graph::Graph;
+use super::records::TaskText;
+use super::spending::UsageSummary;
 use crate::broker::{Conversation, Erasure, InboxEntry, Reconciliation, SignedStatement, Standing};
+use crate::config::Span;
 use crate::model::{Id, Money, Period, Principal, RunOutcome, Timestamp};
 use crate::outbox::TroubledDelivery;
+use crate::policy::Explanation;
 use crate::protocol::{TaskState, Text};
 use crate::store::{Entry, KeyRecord, LedgerQuery, RunQuery, Usage, UsageQuery};
 use crate::upstream::Report;
-use crate::vault::{KeyTerms, SecretInfo};
+use crate::vault::{KeyTerms, OperatorRecord, Scope, SecretInfo};
+
+const LARGEST_PAGE: usize = 200;
 
 #[rpc(server, client)]
 pub trait Admin {
@@ -21,11 +29,31 @@ pub trait Admin {
     #[method(name = "gateway_url")]
     async fn gateway_url(&self) -> RpcResult<String>;
 
+    #[method(name = "whoami")]
+    async fn whoami(&self) -> RpcResult<Whoami>;
+
+    /// The session that it opens has the limits of the token that asked.
+    #[method(name = "console_link")]
+    async fn console_link(&self) -> RpcResult<SignInLink>;
+
+    #[method(name = "operator_create", param_kind = map)]
+    async fn operator_create(&self, name: String, scope: Scope, expires: Option<Span>) -> RpcResult<NewOperator>;
+
+    #[method(name = "operator_list")]
+    async fn operator_list(&self) -> RpcResult<Vec<OperatorRecord>>;
+
+    #[method(name = "operator_revoke", param_kind = map)]
+    async fn operator_revoke(&self, id: String) -> RpcResult<OperatorRecord>;
+
     #[method(name = "key_create", param_kind = map)]
     async fn key_create(&self, principal: Principal, terms: KeyTerms) -> RpcResult<NewKey>;
 
     #[method(name = "key_list")]
     async fn key_list(&self) -> RpcResult<Vec<KeyRecord>>;
+
+    /// By principal or id, the newest first.
+    #[method(name = "key_search", param_kind = map)]
+    async fn key_search(&self, search: Search) -> RpcResult<Found<KeyRecord>>;
 
     #[method(name = "key_revoke", param_kind = map)]
     async fn key_revoke(&self, id: String) -> RpcResult<KeyRecord>;
@@ -56,12 +84,40 @@ pub trait Admin {
     #[method(name = "doctor", param_kind = map)]
     async fn doctor(&self, agent: Principal, probe: Option<String>) -> RpcResult<Report>;
 
+    #[method(name = "agent_list", param_kind = map)]
+    async fn agent_list(&self, search: Search) -> RpcResult<Found<AgentSummary>>;
+
+    #[method(name = "agent_get", param_kind = map)]
+    async fn agent_get(&self, agent: Principal) -> RpcResult<AgentDetail>;
+
+    /// Fetches each one's card now.
+    #[method(name = "agent_health", param_kind = map)]
+    async fn agent_health(&self, agents: Vec<Principal>) -> RpcResult<Vec<Health>>;
+
+    #[method(name = "agent_graph", param_kind = map)]
+    async fn agent_graph(&self, text: Option<String>, around: Option<Principal>) -> RpcResult<Graph>;
+
+    #[method(name = "explain", param_kind = map)]
+    async fn explain(
+        &self,
+        caller: Principal,
+        agent: Principal,
+        requester: Option<Principal>,
+    ) -> RpcResult<Explanation>;
+
     #[method(name = "task_list", param_kind = map)]
     async fn task_list(&self, filter: TaskFilter) -> RpcResult<Vec<TaskSummary>>;
 
     /// The task in A2A 1.0.
     #[method(name = "task_get", param_kind = map)]
     async fn task_get(&self, id: Id) -> RpcResult<Box<RawValue>>;
+
+    #[method(name = "task_read", param_kind = map)]
+    async fn task_read(&self, id: Id) -> RpcResult<TaskText>;
+
+    /// Returns the state that the task then has.
+    #[method(name = "task_cancel", param_kind = map)]
+    async fn task_cancel(&self, id: Id) -> RpcResult<TaskState>;
 
     #[method(name = "task_erase", param_kind = map)]
     async fn task_erase(&self, erasure: Erasure) -> RpcResult<usize>;
@@ -75,6 +131,9 @@ pub trait Admin {
 
     #[method(name = "usage", param_kind = map)]
     async fn usage(&self, query: UsageQuery) -> RpcResult<Vec<Usage>>;
+
+    #[method(name = "usage_summary", param_kind = map)]
+    async fn usage_summary(&self, query: UsageQuery) -> RpcResult<UsageSummary>;
 
     #[method(name = "ledger", param_kind = map)]
     async fn ledger(&self, query: LedgerQuery) -> RpcResult<Vec<Entry>>;
@@ -127,6 +186,54 @@ pub struct NewKey {
     pub key: String,
     #[serde(flatten)]
     pub record: KeyRecord,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct NewOperator {
+    pub token: String,
+    #[serde(flatten)]
+    pub record: OperatorRecord,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SignInLink {
+    /// The console's address, if the configuration gives one.
+    pub admin_url: Option<String>,
+    pub fragment: String,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Whoami {
+    pub name: String,
+    #[serde(flatten)]
+    pub scope: Scope,
+    pub public_url: String,
+    pub currency: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Search {
+    #[serde(default)]
+    pub text: String,
+    #[serde(default)]
+    pub offset: usize,
+    pub limit: usize,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Found<T> {
+    /// On all pages.
+    pub total: usize,
+    pub items: Vec<T>,
+}
+
+impl Search {
+    pub(super) fn page<T, U>(&self, all: Vec<T>, show: impl Fn(T) -> U) -> Found<U> {
+        let total = all.len();
+        Found { total, items: all.into_iter().skip(self.offset).take(self.limit.min(LARGEST_PAGE)).map(show).collect() }
+    }
 }
 
 #[derive(Serialize, Deserialize)]

@@ -11,22 +11,44 @@ use jsonrpsee::types::error::CALL_EXECUTION_FAILED_CODE;
 use secrecy::ExposeSecret;
 use serde_json::value::RawValue;
 
-use super::api::{AdminServer, AuditEntry, NewKey, TaskFilter, TaskSummary};
+use super::Admin;
+use super::agents::{AgentDetail, AgentSummary, Health};
+use super::api::{
+    AdminServer, AuditEntry, Found, NewKey, NewOperator, Search, SignInLink, TaskFilter, TaskSummary, Whoami,
+};
+use super::graph::Graph;
+use super::records::{TaskText, no_task};
+use super::spending::{UsageSummary, summarize};
 use crate::broker::{Broker, Conversation, Erasure, InboxEntry, Origin, Reconciliation, SignedStatement, Standing};
-use crate::model::{Id, Money, Period, Principal, RunOutcome, RunRecord};
+use crate::config::Span;
+use crate::model::{Id, Money, Period, Principal, RunRecord, Timestamp};
 use crate::outbox::TroubledDelivery;
-use crate::policy::rule_of;
-use crate::protocol::{Encode, Text, Version};
-use crate::store::{Entry, KeyRecord, LedgerQuery, RunQuery, TaskQuery, TaskRecord, Usage, UsageQuery};
-use crate::upstream::{Report, Supplies, examine};
-use crate::vault::{KeyTerms, SecretInfo, Secrets};
+use crate::policy::{self, Explanation};
+use crate::protocol::{Encode, TaskState, Text, Version};
+use crate::store::{Entry, KeyRecord, LedgerQuery, RunQuery, TaskQuery, Usage, UsageQuery};
+use crate::upstream::Report;
+use crate::vault::{KeyTerms, Operator, OperatorRecord, Scope, SecretInfo};
 
+/// The methods as one operator calls them. `access` has decided whether it may.
 pub(super) struct Methods {
     pub broker: Arc<Broker>,
-    pub secrets: Arc<Secrets>,
+    pub admin: Arc<Admin>,
+    pub operator: Operator,
 }
 
-fn failed(cause: impl Display) -> ErrorObjectOwned {
+impl Methods {
+    fn audit_entries(&self, runs: Vec<RunRecord>) -> Vec<AuditEntry> {
+        let (directory, scope) = (self.broker.directory.load(), &self.operator.scope);
+        let own = runs.into_iter().filter(|run| scope.is_party(&run.owner.caller, &run.agent));
+        own.map(|run| scope.as_told(&directory.config, run).into()).collect()
+    }
+
+    fn has_key(&self, key: &KeyRecord) -> bool {
+        self.operator.scope.covers(key.principal.org())
+    }
+}
+
+pub(super) fn failed(cause: impl Display) -> ErrorObjectOwned {
     ErrorObjectOwned::owned(CALL_EXECUTION_FAILED_CODE, cause.to_string(), None::<()>)
 }
 
@@ -38,34 +60,71 @@ impl AdminServer for Methods {
         Ok(if local_url.starts_with("https:") { self.broker.public_url() } else { local_url.clone() })
     }
 
+    async fn whoami(&self) -> RpcResult<Whoami> {
+        Ok(Whoami {
+            name: self.operator.name.clone(),
+            scope: self.operator.scope.clone(),
+            public_url: self.broker.public_url(),
+            currency: self.broker.directory.load().config.billing.currency.clone(),
+        })
+    }
+
+    async fn console_link(&self) -> RpcResult<SignInLink> {
+        let secret = self.admin.operators.make_link(&self.operator).await.map_err(failed)?;
+        let admin_url = self.broker.directory.load().config.server.admin_url.clone();
+        Ok(SignInLink { admin_url, fragment: format!("sign-in={}", secret.expose_secret()) })
+    }
+
+    async fn operator_create(&self, name: String, scope: Scope, expires: Option<Span>) -> RpcResult<NewOperator> {
+        let (record, token) = self.admin.operators.create(name, scope, expires).await.map_err(failed)?;
+        Ok(NewOperator { token: token.expose_secret().into(), record })
+    }
+
+    async fn operator_list(&self) -> RpcResult<Vec<OperatorRecord>> {
+        self.admin.operators.list().await.map_err(failed)
+    }
+
+    async fn operator_revoke(&self, id: String) -> RpcResult<OperatorRecord> {
+        self.admin.operators.revoke(&id).await.map_err(failed)
+    }
+
     async fn key_create(&self, principal: Principal, terms: KeyTerms) -> RpcResult<NewKey> {
         let (record, key) = self.broker.keys.create(principal, terms).await.map_err(failed)?;
         Ok(NewKey { key: key.expose_secret().into(), record })
     }
 
     async fn key_list(&self) -> RpcResult<Vec<KeyRecord>> {
-        Ok(self.broker.keys.list())
+        Ok(self.broker.keys.list(|key| self.has_key(key)))
+    }
+
+    async fn key_search(&self, search: Search) -> RpcResult<Found<KeyRecord>> {
+        let text = search.text.trim().to_ascii_lowercase();
+        let is_named = |key: &KeyRecord| key.principal.as_str().contains(&text) || key.id.starts_with(&text);
+        let mut keys = self.broker.keys.list(|key| self.has_key(key) && is_named(key));
+        keys.reverse();
+        Ok(search.page(keys, |key| key))
     }
 
     async fn key_revoke(&self, id: String) -> RpcResult<KeyRecord> {
-        self.broker.keys.revoke(&id).await.map_err(failed).inspect(|_| self.broker.recheck_watchers())
+        let revoked = self.broker.keys.revoke(&id, |key| self.has_key(key)).await;
+        revoked.map_err(failed).inspect(|_| self.broker.recheck_watchers())
     }
 
     async fn secret_set(&self, name: String, value: String) -> RpcResult<()> {
-        self.secrets.set(&name, &value.into()).await.map_err(failed)
+        self.admin.secrets.set(&name, &value.into()).await.map_err(failed)
     }
 
     async fn secret_list(&self) -> RpcResult<Vec<SecretInfo>> {
-        Ok(self.secrets.list())
+        Ok(self.admin.secrets.list())
     }
 
     async fn secret_remove(&self, name: String) -> RpcResult<()> {
-        self.secrets.remove(&name).await.map_err(failed)
+        self.admin.secrets.remove(&name).await.map_err(failed)
     }
 
     async fn secret_rotate(&self) -> RpcResult<bool> {
-        self.secrets.rotate().await.map_err(failed)?;
-        Ok(self.secrets.master().is_in_file())
+        self.admin.secrets.rotate().await.map_err(failed)?;
+        Ok(self.admin.secrets.master().is_in_file())
     }
 
     async fn signing_key_list(&self) -> RpcResult<Vec<String>> {
@@ -83,21 +142,43 @@ impl AdminServer for Methods {
     }
 
     async fn doctor(&self, agent: Principal, probe: Option<String>) -> RpcResult<Report> {
-        let directory = self.broker.directory.load_full();
-        let target = directory
-            .target(&agent)
-            .ok_or_else(|| failed(format!("the running gateway has no agent or peer {agent}")))?;
-        let supplies =
-            Supplies::new(Some((self.secrets.clone(), self.broker.signing_keys.clone())), Default::default());
-        Ok(examine(&directory.config, &target.config, &supplies, probe.as_deref()).await)
+        self.examine_agent(&agent, probe.as_deref()).await
+    }
+
+    async fn agent_list(&self, search: Search) -> RpcResult<Found<AgentSummary>> {
+        Ok(self.find_agents(&search))
+    }
+
+    async fn agent_get(&self, agent: Principal) -> RpcResult<AgentDetail> {
+        self.describe_agent(&agent).await
+    }
+
+    async fn agent_health(&self, agents: Vec<Principal>) -> RpcResult<Vec<Health>> {
+        self.check_agents(&agents).await
+    }
+
+    async fn agent_graph(&self, text: Option<String>, around: Option<Principal>) -> RpcResult<Graph> {
+        self.draw_graph(&text.unwrap_or_default(), around.as_ref())
+    }
+
+    async fn explain(
+        &self,
+        caller: Principal,
+        agent: Principal,
+        requester: Option<Principal>,
+    ) -> RpcResult<Explanation> {
+        let directory = self.broker.directory.load();
+        let target = &self.visible_agent(&directory, &agent)?.config;
+        policy::explain(&directory.config, caller, target, requester, Timestamp::now()).map_err(failed)
     }
 
     async fn task_list(&self, TaskFilter { caller, agent, state, limit }: TaskFilter) -> RpcResult<Vec<TaskSummary>> {
         let (mut summaries, mut after) = (Vec::new(), None);
         loop {
             let (caller, agent, limit) = (caller.clone(), agent.clone(), limit - summaries.len());
+            let org = self.operator.scope.org.clone();
             let query =
-                TaskQuery { caller, agent, state, after, limit, history_length: Some(0), ..TaskQuery::default() };
+                TaskQuery { org, caller, agent, state, after, limit, history_length: Some(0), ..TaskQuery::default() };
             let page = self.broker.store.tasks(query).await.map_err(failed)?;
             after = page.next.filter(|_| page.records.len() < limit);
             summaries.extend(page.records.into_iter().map(TaskSummary::from));
@@ -109,8 +190,15 @@ impl AdminServer for Methods {
 
     async fn task_get(&self, id: Id) -> RpcResult<Box<RawValue>> {
         let record = self.broker.read_task(id).await.map_err(failed)?;
-        let record = record.ok_or_else(|| failed(format!("there is no task {id}; `legate tasks` lists them")))?;
-        serde_json::from_slice(&record.task.to_json(Version::V1_0)).map_err(failed)
+        serde_json::from_slice(&record.ok_or_else(|| no_task(id))?.task.to_json(Version::V1_0)).map_err(failed)
+    }
+
+    async fn task_read(&self, id: Id) -> RpcResult<TaskText> {
+        Ok(TaskText::from(&*self.broker.read_task(id).await.map_err(failed)?.ok_or_else(|| no_task(id))?))
+    }
+
+    async fn task_cancel(&self, id: Id) -> RpcResult<TaskState> {
+        Ok(self.broker.cancel_for_owner(id).await.map_err(failed)?.status.state)
     }
 
     async fn task_erase(&self, erasure: Erasure) -> RpcResult<usize> {
@@ -118,24 +206,40 @@ impl AdminServer for Methods {
     }
 
     async fn audit(&self, query: RunQuery) -> RpcResult<Vec<AuditEntry>> {
-        Ok(self.broker.store.runs(query).await.map_err(failed)?.into_iter().map(AuditEntry::from).collect())
+        let (scope, mut runs) = (&self.operator.scope, Vec::new());
+        for outcome in scope.recorded_as(query.outcome) {
+            let query = RunQuery { org: scope.org.clone(), outcome, ..query.clone() };
+            runs.extend(self.broker.store.runs(query).await.map_err(failed)?);
+        }
+        runs.sort_by_key(|run| std::cmp::Reverse(run.serial));
+        let mut entries = self.audit_entries(runs);
+        entries.retain(|entry| query.outcome.is_none() || entry.outcome == query.outcome);
+        entries.truncate(query.limit);
+        Ok(entries)
     }
 
     async fn trace(&self, id: Id) -> RpcResult<Vec<AuditEntry>> {
         // Reading the task has its keeper commit a run that has only just begun.
         self.broker.read_task(id).await.map_err(failed)?;
-        let runs = self.broker.store.chains_of(id).await.map_err(failed)?;
-        if runs.is_empty() {
+        let runs = self.audit_entries(self.broker.store.chains_of(id).await.map_err(failed)?);
+        if runs.iter().all(|run| run.task != Some(id)) {
             return Err(failed(format!("there is no run of task {id}; `legate tasks` and `legate audit` list them")));
         }
-        Ok(runs.into_iter().map(AuditEntry::from).collect())
+        Ok(runs)
     }
 
     async fn usage(&self, query: UsageQuery) -> RpcResult<Vec<Usage>> {
-        self.broker.store.usage(query).await.map_err(failed)
+        let mut rows = self.broker.store.usage(query).await.map_err(failed)?;
+        rows.retain(|usage| self.operator.scope.sees_usage(usage));
+        Ok(rows)
+    }
+
+    async fn usage_summary(&self, query: UsageQuery) -> RpcResult<UsageSummary> {
+        Ok(summarize(&self.usage(query).await?))
     }
 
     async fn ledger(&self, query: LedgerQuery) -> RpcResult<Vec<Entry>> {
+        let Some(query) = self.operator.scope.narrow_ledger(query) else { return Ok(Vec::new()) };
         self.broker.store.ledger(query).await.map_err(failed)
     }
 
@@ -144,7 +248,7 @@ impl AdminServer for Methods {
     }
 
     async fn credit_list(&self) -> RpcResult<Vec<Standing>> {
-        Ok(self.broker.balances())
+        Ok(self.broker.balances().into_iter().filter(|account| self.operator.scope.covers(&account.org)).collect())
     }
 
     async fn refund(&self, charge: i64, amount: Option<Money>, note: Option<String>) -> RpcResult<Entry> {
@@ -196,41 +300,5 @@ impl AdminServer for Methods {
             .backup(&path)
             .await
             .map_err(|cause| failed(format!("cannot write {}: {cause}", path.display())))
-    }
-}
-
-impl From<TaskRecord> for TaskSummary {
-    fn from(record: TaskRecord) -> Self {
-        Self {
-            id: record.id,
-            context_id: record.task.context_id.clone(),
-            state: record.task.status.state,
-            created: record.id.created(),
-            updated: record.updated(),
-            caller: record.owner.caller,
-            requester: record.owner.requester,
-            agent: record.agent,
-        }
-    }
-}
-
-impl From<RunRecord> for AuditEntry {
-    fn from(run: RunRecord) -> Self {
-        Self {
-            run: run.serial.to_string(),
-            parent: run.parent.map(|serial| serial.to_string()),
-            caller: run.owner.caller,
-            agent: run.agent,
-            requester: run.owner.requester,
-            depth: run.depth,
-            step: run.step,
-            rule: if let Some((RunOutcome::Refused(reason), _)) = run.end { rule_of(reason) } else { None },
-            task: run.task,
-            outcome: run.end.map(|(outcome, _)| outcome),
-            started: Id::time_of_serial(run.serial),
-            ended: run.end.map(|(_, ended)| ended),
-            price: run.price,
-            charged: run.charged,
-        }
     }
 }

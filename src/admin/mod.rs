@@ -1,63 +1,125 @@
-//! The admin API: JSON-RPC at `/rpc` on its own listener, behind a token derived from the master key.
+//! The admin listener: the admin API at `/rpc`, and the console that is built on it.
 
+mod access;
+mod agents;
 mod api;
+mod assets;
+mod browser;
+mod graph;
 mod methods;
+mod records;
+mod scope;
+mod spending;
 
 use std::sync::Arc;
 
-use http::{Request, Response, StatusCode};
+use http::request::Parts;
+use http::{Method, Request, Response, StatusCode};
 use http_body_util::{BodyExt, Either, Full};
 use hyper::body::Incoming;
-use jsonrpsee::Methods;
 use jsonrpsee::server::{Server, ServerConfig, stop_channel};
 use tower::Service;
 
 pub use api::{AdminClient, AuditEntry, NewKey, TaskFilter};
 
-use self::api::AdminServer;
+use self::browser::Page;
+use self::methods::Methods;
 use crate::broker::Broker;
-use crate::edge::{Body, Handler, bearer_token, plain};
-use crate::vault::Secrets;
+use crate::edge::{Body, Handler, bearer_token, plain, serve_as};
+use crate::model::Principal;
+use crate::vault::{Operator, Operators, Secrets, VaultError};
 
 pub struct Admin {
+    broker: Arc<Broker>,
     secrets: Arc<Secrets>,
-    methods: Methods,
+    operators: Operators,
 }
+
+/// A request that is turned away before any method runs.
+struct Rejection(StatusCode, &'static str);
+
+const NOTHING_HERE: Rejection =
+    Rejection(StatusCode::NOT_FOUND, "Nothing is here. The console is at /, and the admin API at /rpc.\n");
+const NOT_SIGNED_IN: Rejection = Rejection(
+    StatusCode::UNAUTHORIZED,
+    "The admin API needs an operator token, or the token that is derived from the master key.\n",
+);
 
 impl Admin {
     pub fn new(broker: Arc<Broker>, secrets: Arc<Secrets>) -> Arc<Self> {
-        let methods = methods::Methods { broker, secrets: secrets.clone() }.into_rpc().into();
-        Arc::new(Self { secrets, methods })
+        Arc::new(Self { operators: Operators::new(broker.store.clone(), secrets.clone()), broker, secrets })
     }
-}
 
-impl Handler for Admin {
-    async fn handle(self: Arc<Self>, request: Request<Incoming>) -> Response<Body> {
-        if request.uri().path().trim_end_matches('/') != "/rpc" {
-            return plain(StatusCode::NOT_FOUND, "Nothing is here. The admin API is at /rpc.\n");
+    async fn route(self: Arc<Self>, head: Parts, body: Incoming) -> Result<Response<Body>, Rejection> {
+        let page = browser::screen(&head, self.broker.directory.load().config.server.admin_url.as_deref())?;
+        let path = head.uri.path().trim_end_matches('/');
+        match (&head.method, path, page) {
+            (_, "/rpc", page) => {
+                let operator = self.operator(&head, page).await?;
+                self.serve_rpc(operator, Request::from_parts(head, body)).await
+            }
+            (&Method::POST, "/sign-in", Some(page)) => page.sign_in(&self.operators, &head.headers).await,
+            (&Method::POST, "/sign-out", Some(page)) => page.sign_out(&self.operators, &head.headers).await,
+            (&Method::POST, "/playground", page) => {
+                let operator = self.operator(&head, page).await?;
+                let (caller, agent) = (named(&head, "legate-caller")?, named(&head, "legate-agent")?);
+                access::may_call_as(&operator.scope, &caller).map_err(|why| Rejection(StatusCode::FORBIDDEN, why))?;
+                Ok(serve_as(self.broker.clone(), caller, agent, body).await)
+            }
+            (&Method::GET | &Method::HEAD, ..) => assets::serve(path).ok_or(NOTHING_HERE),
+            _ => Err(NOTHING_HERE),
         }
-        if !bearer_token(request.headers()).is_some_and(|token| self.secrets.master().is_admin_token(token)) {
-            return plain(
-                StatusCode::UNAUTHORIZED,
-                "The admin API needs the token that is derived from the master key.\n",
-            );
-        }
+    }
+
+    async fn operator(&self, head: &Parts, page: Option<Page>) -> Result<Operator, Rejection> {
+        let found = match (bearer_token(&head.headers), page.and_then(|page| page.session(&head.headers))) {
+            (Some(token), _) => self.operators.bearer_of(token).await?,
+            (None, Some(session)) => self.operators.in_session(&session).await?,
+            (None, None) => None,
+        };
+        found.ok_or(NOT_SIGNED_IN)
+    }
+
+    async fn serve_rpc(
+        self: Arc<Self>,
+        operator: Operator,
+        request: Request<Incoming>,
+    ) -> Result<Response<Body>, Rejection> {
         let config = ServerConfig::builder()
             .http_only()
-            .max_request_body_size(u32::MAX)
+            .max_request_body_size(access::largest_request(&operator.scope))
             .max_response_body_size(u32::MAX)
             .build();
+        let methods = access::guarded(Methods { broker: self.broker.clone(), admin: self, operator });
         let (stop, _running) = stop_channel();
-        let mut service = Server::builder().set_config(config).to_service_builder().build(self.methods.clone(), stop);
+        let mut service = Server::builder().set_config(config).to_service_builder().build(methods, stop);
         // In a task of its own, so that a command that is interrupted does not leave its work half done.
         let answer = tokio::spawn(async move {
             let (head, body) = service.call(request).await.ok()?.into_parts();
             Some(Response::from_parts(head, Either::Left(Full::new(body.collect().await.ok()?.to_bytes()))))
         });
-        answer
-            .await
-            .ok()
-            .flatten()
-            .unwrap_or_else(|| plain(StatusCode::BAD_REQUEST, "The request could not be read.\n"))
+        answer.await.ok().flatten().ok_or(Rejection(StatusCode::BAD_REQUEST, "The request could not be read.\n"))
+    }
+}
+
+impl Handler for Admin {
+    async fn handle(self: Arc<Self>, request: Request<Incoming>) -> Response<Body> {
+        let (head, body) = request.into_parts();
+        let mut response = self.route(head, body).await.unwrap_or_else(|Rejection(status, why)| plain(status, why));
+        browser::protect(response.headers_mut());
+        response
+    }
+}
+
+fn named(head: &Parts, header: &str) -> Result<Principal, Rejection> {
+    let name = head.headers.get(header).and_then(|value| value.to_str().ok()?.parse::<Principal>().ok());
+    name.filter(|name| !name.is_plan())
+        .ok_or(Rejection(StatusCode::BAD_REQUEST, "Name the caller and the agent as org/name.\n"))
+}
+
+impl From<VaultError> for Rejection {
+    fn from(cause: VaultError) -> Self {
+        tracing::error!("an operator could not be checked: {cause}");
+        Self(StatusCode::SERVICE_UNAVAILABLE, "The gateway cannot use its store just now.\n")
     }
 }

@@ -37,7 +37,7 @@ pub(super) enum Proof {
 }
 
 /// A caller whose signed chain, if it has one, is yet to be held against its request.
-pub struct Visitor(Caller);
+pub struct Visitor(pub(super) Caller);
 
 impl Broker {
     /// No credential makes the caller anonymous. A wrong one is never taken for none.
@@ -49,7 +49,7 @@ impl Broker {
         };
         let caller = match (shown.token.map(|text| Token::parse(text).ok_or(text)), shown.certificate) {
             (Some(Ok((TokenKind::Run, token))), _) => return Ok(Visitor(self.within_run(&token)?)),
-            (Some(Ok((TokenKind::Key, key))), _) => {
+            (Some(Ok((_, key))), _) => {
                 let key = self.keys.find(&key).ok_or_else(unknown)?;
                 direct(key.record.principal.clone(), Proof::Key(key))
             }

@@ -14,6 +14,7 @@ mod identity;
 mod keeper;
 mod lifecycle;
 mod open_runs;
+mod operator;
 mod push;
 mod registry;
 mod send;

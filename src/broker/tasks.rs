@@ -110,6 +110,7 @@ impl Broker {
         let query = TaskQuery {
             owner: Some(call.owner().clone()),
             caller: None,
+            org: None,
             agent: Some(call.agent.clone()),
             context: query.context_id,
             state: query.state,

@@ -19,7 +19,7 @@ pub(super) struct Arguments {
     pub command: Command,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub(super) struct Options {
     /// The configuration file [default: legate.toml]
     #[arg(long, global = true, value_name = "FILE")]
@@ -27,6 +27,12 @@ pub(super) struct Options {
     /// Print results as JSON
     #[arg(long, global = true)]
     pub json: bool,
+    /// An operator token, in place of the master key
+    #[arg(long, global = true, env = "LEGATE_TOKEN", hide_env_values = true)]
+    pub token: Option<String>,
+    /// The admin API's address. With a token, no configuration is needed
+    #[arg(long, global = true, env = "LEGATE_ADMIN_URL", value_name = "URL")]
+    pub admin_url: Option<url::Url>,
 }
 
 #[derive(Subcommand)]
@@ -43,6 +49,11 @@ pub(super) enum Command {
     Init,
     /// Check the configuration
     Check,
+    /// Print a link that signs a browser in to the console
+    Console,
+    /// Manage the tokens with which people and scripts use the console and these commands
+    #[command(subcommand)]
+    Operator(super::operators::Command),
     /// Manage callers' API keys
     #[command(subcommand)]
     Key(Key),
@@ -72,7 +83,7 @@ pub(super) enum Command {
         #[arg(long, value_name = "PRINCIPAL")]
         requester: Option<Principal>,
     },
-    /// List, show or erase retained tasks
+    /// List, show, cancel or erase retained tasks
     Tasks(Tasks),
     /// List the conversations that are handed off, and read, answer or release one
     Inbox {
@@ -201,6 +212,8 @@ pub(super) struct Tasks {
 pub(super) enum TaskAction {
     /// Print a task as A2A JSON
     Show { id: Id },
+    /// Cancel a task, as its caller would
+    Cancel { id: Id },
     /// Remove content now, from the store's files too. Calls wait while the files are rewritten
     #[command(group(ArgGroup::new("what").required(true)))]
     Erase {
@@ -256,6 +269,11 @@ pub(super) enum Push {
 }
 
 impl Options {
+    /// Whether the command may be far from the gateway's files.
+    pub fn is_remote(&self) -> bool {
+        self.token.is_some() || self.admin_url.is_some()
+    }
+
     pub fn file(&self) -> &Path {
         self.config.as_deref().unwrap_or(Path::new("legate.toml"))
     }

@@ -26,7 +26,10 @@ pub(super) async fn run(call: Call, options: &Options) -> Result<ExitCode> {
         Some(url) => url.trim_end_matches('/').to_owned(),
         None => {
             let admin = connect(options)?;
-            admin.ask(admin.client.gateway_url()).await?
+            match options.admin_url {
+                Some(_) => admin.ask(admin.client.whoami()).await?.public_url,
+                None => admin.ask(admin.client.gateway_url()).await?,
+            }
         }
     };
     let url = format!("{base}/agents/{}/", call.agent);
@@ -37,7 +40,8 @@ pub(super) async fn run(call: Call, options: &Options) -> Result<ExitCode> {
     }
 
     let admin = connect(options)?;
-    let caller = call.caller.map_or_else(|| format!("{}/operator", home_of(&call.agent, options)).parse(), Ok)?;
+    let home = admin.ask(admin.client.whoami()).await?.scope.org.unwrap_or_else(|| home_of(&call.agent, options));
+    let caller = call.caller.map_or_else(|| format!("{home}/operator").parse(), Ok)?;
     if caller.is_anonymous() {
         return show(send(&url, "", call.ca.as_deref(), message)?, options).await;
     }

@@ -20,16 +20,13 @@ pub(super) async fn key(command: Key, options: &Options) -> Result<()> {
         Key::Create { principal, expires, rate, monthly_budget } => {
             let created: NewKey =
                 admin.ask(admin.client.key_create(principal, KeyTerms { expires, rate, monthly_budget })).await?;
-            if options.json {
-                return output::json(&created);
-            }
-            if std::io::stdout().is_terminal() {
-                output::note(format_args!(
-                    "Key {} for {}, shown only this once:",
-                    created.record.id, created.record.principal
-                ));
-            }
-            Ok(output::line(created.key)?)
+            let (id, principal) = (&created.record.id, &created.record.principal);
+            output::credential(
+                options,
+                &created,
+                format_args!("Key {id} for {principal}, shown only this once:"),
+                &created.key,
+            )
         }
         Key::List => output::list(
             options,

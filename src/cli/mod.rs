@@ -7,8 +7,10 @@ mod connect;
 mod credentials;
 mod demo;
 mod doctor;
+mod explain;
 mod files;
 mod inbox;
+mod operators;
 mod output;
 mod records;
 mod serve;
@@ -60,12 +62,14 @@ fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
 async fn run(command: Command, options: &Options) -> Result<ExitCode> {
     match command {
         Command::Call(arguments) => return call::run(arguments, options).await,
-        Command::Explain { caller, agent, requester } => return files::explain(caller, &agent, requester, options),
+        Command::Explain { caller, agent, requester } => return explain::run(caller, agent, requester, options).await,
         Command::Doctor { target, probe } => return doctor::run(&target, probe, options).await,
         Command::Demo { listen } => demo::run(listen).await,
         Command::Serve(arguments) => serve::run(arguments, options).await,
         Command::Init => files::init(options),
         Command::Check => files::check(options),
+        Command::Console => operators::console(options).await,
+        Command::Operator(command) => operators::run(command, options).await,
         Command::Key(command) => credentials::key(command, options).await,
         Command::Secret(command) => credentials::secret(command, options).await,
         Command::SigningKey(command) => credentials::signing_key(command, options).await,

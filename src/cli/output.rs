@@ -41,6 +41,17 @@ pub(super) fn done(options: &Options, value: &impl Serialize, text: impl Display
     Ok(())
 }
 
+/// Prints a new credential alone, so that a script can take it. Only a person gets the note.
+pub(super) fn credential(options: &Options, value: &impl Serialize, text: impl Display, secret: &str) -> Result<()> {
+    if options.json {
+        return json(value);
+    }
+    if io::stdout().is_terminal() {
+        note(text);
+    }
+    Ok(line(secret)?)
+}
+
 pub(super) fn list<T: Serialize, const N: usize>(
     options: &Options,
     items: &[T],

@@ -33,6 +33,10 @@ pub(super) async fn tasks(Tasks { action, caller, agent, state, limit }: Tasks, 
             bail!("--caller, --agent and --state filter only the list")
         }
         Some(TaskAction::Show { id }) => Ok(output::line(admin.ask(admin.client.task_get(id)).await?)?),
+        Some(TaskAction::Cancel { id }) => {
+            let state = admin.ask(admin.client.task_cancel(id)).await?;
+            output::done(options, &json!({"state": state}), format_args!("The task is {state}."))
+        }
         Some(TaskAction::Erase { id, caller }) => {
             let Some(erasure) = id.map(Erasure::Task).or(caller.map(Erasure::Caller)) else {
                 bail!("name a task, or --caller")
@@ -51,7 +55,9 @@ pub(super) async fn audit(
     options: &Options,
 ) -> Result<()> {
     let admin = connect(options)?;
-    let entries = admin.ask(admin.client.audit(RunQuery { caller, agent, outcome, since, until, limit })).await?;
+    let entries = admin
+        .ask(admin.client.audit(RunQuery { caller, agent, outcome, since, until, limit, ..RunQuery::default() }))
+        .await?;
     output::list(
         options,
         &entries,

@@ -108,12 +108,15 @@ impl<'a> Checker<'a> {
             }
             *text = url.as_str().trim_end_matches('/').into();
         }
+        if let Some(text) = &mut server.admin_url {
+            *text = origin(text).ok_or_else(|| {
+                at("admin_url", "admin_url must be an origin with no path, like \"https://legate.acme.example\"")
+            })?;
+        }
         for text in server.cors_origins.iter_mut().filter(|text| *text != "*") {
-            let url = http_url(text, None).ok().filter(|url| url.path() == "/" && !url.as_str().contains('*'));
-            let url = url.ok_or_else(|| {
+            *text = origin(text).ok_or_else(|| {
                 at("cors_origins", &format!("{text:?} is not an origin like \"https://app.acme.example\", or *"))
             })?;
-            *text = url.origin().ascii_serialization();
         }
         if let Some(tls) = &mut server.tls {
             (tls.cert, tls.key) = (self.folder.join(&tls.cert), self.folder.join(&tls.key));
@@ -314,4 +317,9 @@ fn forwardable(text: &str) -> Result<HeaderName, String> {
 
 fn listed_twice(name: &str) -> String {
     format!("{name} is listed twice; names compare without regard to letter case")
+}
+
+fn origin(text: &str) -> Option<String> {
+    let url = http_url(text, None).ok().filter(|url| url.path() == "/" && !url.as_str().contains('*'))?;
+    Some(url.origin().ascii_serialization())
 }

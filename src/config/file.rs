@@ -40,9 +40,11 @@ pub struct Server {
     /// Where callers connect. Port 0 takes any free port.
     #[serde(deserialize_with = "socket_address")]
     pub listen: SocketAddr,
-    /// Where the admin API listens.
+    /// Where the admin API and the console listen.
     #[serde(deserialize_with = "socket_address")]
     pub admin_listen: SocketAddr,
+    /// The console's address behind a proxy or under a host name, such as https://legate.acme.example.
+    pub admin_url: Option<String>,
     /// The gateway's address as cards give it. The default is the address that it listens on.
     pub public_url: Option<String>,
     /// The folder of the embedded store.
@@ -225,6 +227,7 @@ impl Default for Server {
         Self {
             listen: (Ipv4Addr::LOCALHOST, 8080).into(),
             admin_listen: (Ipv4Addr::LOCALHOST, 8081).into(),
+            admin_url: None,
             public_url: None,
             data_dir: "data".into(),
             tls: None,

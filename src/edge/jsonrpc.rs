@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use http::request::Parts;
-use http::{Response, StatusCode};
+use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
 
 use super::Body;
 use super::replying::{Wire, respond};
-use super::request::{receive, stated_version, wrong_media_type};
+use super::request::{StandIn, receive, stated_version, wrong_media_type};
 use super::response::{JSON, refusal, whole, with_status};
 use crate::broker::Broker;
 use crate::model::{Principal, Reason, Refusal};
@@ -33,6 +33,13 @@ pub(super) async fn serve(broker: Arc<Broker>, agent: Principal, head: Parts, bo
         respond(envelope, broker, call, request)
     };
     responding.await
+}
+
+/// An operator's call as `caller`. None of the operator's headers goes with it.
+pub async fn serve_as(broker: Arc<Broker>, caller: Principal, agent: Principal, body: Incoming) -> Response<Body> {
+    let (mut head, body) = Request::new(body).into_parts();
+    head.extensions.insert(StandIn(caller));
+    serve(broker, agent, head, body).await
 }
 
 /// For a request whose body was not read.

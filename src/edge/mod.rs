@@ -17,8 +17,9 @@ mod rpc;
 mod session;
 mod tls;
 
+pub use jsonrpc::serve_as;
 pub use listener::{Handler, Listener, Tls};
 pub use request::bearer_token;
-pub use response::{Body, plain};
+pub use response::{Body, plain, whole};
 pub use router::Edge;
 pub use tls::server_config;

@@ -36,6 +36,10 @@ pub fn bearer_token(headers: &HeaderMap) -> Option<&[u8]> {
 #[derive(Clone)]
 pub(super) struct ClientChain(pub Arc<[CertificateDer<'static>]>);
 
+/// The caller for whom the admin listener vouches.
+#[derive(Clone)]
+pub(super) struct StandIn(pub Principal);
+
 pub(super) fn shown<'a>(headers: &'a HeaderMap, certificates: Option<&'a ClientChain>) -> Shown<'a> {
     let other = || headers.get(API_KEY).or(headers.get(AUTHORIZATION)).map(|value| value.as_bytes());
     Shown {
@@ -46,7 +50,10 @@ pub(super) fn shown<'a>(headers: &'a HeaderMap, certificates: Option<&'a ClientC
 }
 
 pub(super) async fn visitor(broker: &Broker, head: &Parts) -> Result<Visitor, Refusal> {
-    broker.authenticate(shown(&head.headers, head.extensions.get())).await
+    match head.extensions.get() {
+        Some(StandIn(name)) => Ok(broker.stand_in(name.clone())),
+        None => broker.authenticate(shown(&head.headers, head.extensions.get())).await,
+    }
 }
 
 /// The `A2A-Version` header, or the query parameter of that name.

@@ -20,7 +20,7 @@ pub(super) fn with_type(media_type: &'static str, body: Body) -> Response<Body> 
     response
 }
 
-pub(super) fn whole(media_type: &'static str, content: impl Into<Bytes>) -> Response<Body> {
+pub fn whole(media_type: &'static str, content: impl Into<Bytes>) -> Response<Body> {
     with_type(media_type, Either::Left(Full::new(content.into())))
 }
 

@@ -196,6 +196,8 @@ pub struct TaskQuery {
     pub owner: Option<Owner>,
     /// Any owner with this caller.
     pub caller: Option<Principal>,
+    /// The organization of the caller or of the agent.
+    pub org: Option<Text>,
     pub agent: Option<Principal>,
     pub context: Option<Text>,
     pub state: Option<TaskState>,
@@ -228,8 +230,17 @@ pub struct Cutoffs {
     pub otherwise: Timestamp,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct RunQuery {
+    /// The organization of the caller or of the agent.
+    #[serde(skip)]
+    pub org: Option<Text>,
+    /// Only the first run of each chain.
+    #[serde(default)]
+    pub first_only: bool,
+    #[serde(default)]
+    pub open_only: bool,
     pub caller: Option<Principal>,
     pub agent: Option<Principal>,
     pub outcome: Option<RunOutcome>,

@@ -82,21 +82,26 @@ impl Keys {
         };
         self.store.commit(vec![Change::PutKey(record.clone())]).await?;
         self.by_hash.write().extend([Key::new(record.clone())]);
-        Ok((record, String::from_utf8_lossy(key.expose()).into_owned().into()))
+        Ok((record, key.to_secret()))
     }
 
     /// Oldest first.
-    pub fn list(&self) -> Vec<KeyRecord> {
-        let mut records: Vec<_> = self.by_hash.read().values().map(|key| key.record.clone()).collect();
-        records.sort_by(|one, other| (one.created, &one.id).cmp(&(other.created, &other.id)));
+    pub fn list(&self, is_wanted: impl Fn(&KeyRecord) -> bool) -> Vec<KeyRecord> {
+        let mut records: Vec<_> =
+            self.by_hash.read().values().map(|key| &key.record).filter(|record| is_wanted(record)).cloned().collect();
+        records.sort_unstable_by(|one, other| (one.created, &one.id).cmp(&(other.created, &other.id)));
         records
     }
 
     /// Takes the key's id, or the key itself for whoever finds one that has leaked.
-    pub async fn revoke(&self, id_or_key: &str) -> Result<KeyRecord, VaultError> {
+    pub async fn revoke(
+        &self,
+        id_or_key: &str,
+        is_in_reach: impl Fn(&KeyRecord) -> bool,
+    ) -> Result<KeyRecord, VaultError> {
         let hash = Token::parse(id_or_key.as_bytes()).map(|(_, key)| key.hash());
         let is_named = |record: &&KeyRecord| Some(record.hash) == hash || record.id.eq_ignore_ascii_case(id_or_key);
-        let record = self.by_hash.read().values().map(|key| &key.record).find(is_named).cloned();
+        let record = self.by_hash.read().values().map(|key| &key.record).find(is_named).cloned().filter(is_in_reach);
         let record = record
             .ok_or_else(|| VaultError::Invalid("there is no such key; `legate key list` shows their ids".into()))?;
         self.store.commit(vec![Change::DeleteKey { id: record.id.clone() }]).await?;

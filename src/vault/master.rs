@@ -90,11 +90,11 @@ impl MasterKeys {
     }
 
     /// `shown` may hold the tokens of several keys, with commas between them.
-    pub fn is_admin_token(&self, shown: &[u8]) -> bool {
-        let is_shown = |token: SecretString| {
+    pub fn admin_token_in(&self, shown: &[u8]) -> Option<SecretString> {
+        let is_shown = |token: &SecretString| {
             shown.split(|byte| *byte == b',').any(|one| token.expose_secret().as_bytes().ct_eq(one).into())
         };
-        self.admin_tokens().any(is_shown)
+        self.admin_tokens().find(is_shown)
     }
 
     /// The keys to rotate with, as they now stand in their source: a new one is put first unless one is there already.

@@ -3,6 +3,7 @@
 mod cipher;
 mod keys;
 mod master;
+mod operators;
 mod public_keys;
 mod secrets;
 mod signing_keys;
@@ -12,6 +13,7 @@ mod webhook_keys;
 pub use cipher::Cipher;
 pub use keys::{Key, KeyTerms, Keys};
 pub use master::MasterKeys;
+pub use operators::{LINK_LIFE, Operator, OperatorRecord, Operators, SESSION_LIFE, Scope, SessionKeys};
 pub use public_keys::{Jwt, PublicKeys};
 pub use secrets::{SecretInfo, Secrets};
 pub use signing_keys::SigningKeys;

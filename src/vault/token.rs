@@ -1,10 +1,11 @@
-//! The bearer credentials that the gateway issues: API keys and run tokens.
+//! The bearer credentials that the gateway issues: API keys, run tokens and operators' tokens.
 
 use std::sync::LazyLock;
 
 use bytes::Bytes;
 use memchr::memmem::Finder;
 use ring::digest::{SHA256, digest};
+use secrecy::SecretString;
 
 const PREFIX_BYTES: usize = 4;
 const RANDOM_BYTES: usize = 24;
@@ -18,6 +19,9 @@ pub type TokenHash = [u8; 32];
 pub enum TokenKind {
     Key,
     Run,
+    Operator,
+    /// A sign-in link's secret, or half of a session's.
+    Console,
 }
 
 /// A prefix, by which secret scanners and people know it, and 192 random bits in hex. It has no `Debug`.
@@ -29,6 +33,8 @@ impl TokenKind {
         match self {
             Self::Key => b"lgk_",
             Self::Run => b"lgr_",
+            Self::Operator => b"lgo_",
+            Self::Console => b"lgc_",
         }
     }
 }
@@ -42,20 +48,29 @@ impl Token {
         Self(text)
     }
 
+    /// Only the kinds that callers show.
     pub fn parse(text: &[u8]) -> Option<(TokenKind, Self)> {
         let kind = [TokenKind::Key, TokenKind::Run].into_iter().find(|kind| text.starts_with(kind.prefix()))?;
         Some((kind, Self(text.try_into().ok()?)))
     }
 
     pub fn hash(&self) -> TokenHash {
-        let mut hash = TokenHash::default();
-        hash.copy_from_slice(digest(&SHA256, &self.0).as_ref());
-        hash
+        hash_of(&self.0)
     }
 
     pub fn expose(&self) -> &[u8] {
         &self.0
     }
+
+    pub(super) fn to_secret(&self) -> SecretString {
+        String::from_utf8_lossy(&self.0).into_owned().into()
+    }
+}
+
+pub(super) fn hash_of(token: &[u8]) -> TokenHash {
+    let mut hash = TokenHash::default();
+    hash.copy_from_slice(digest(&SHA256, token).as_ref());
+    hash
 }
 
 /// Replaces everything that has the form of a run token, and each occurrence of `also`.

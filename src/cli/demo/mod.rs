@@ -1,5 +1,6 @@
 //! `legate demo`: two real gateways, sample agents, and calls over HTTP. All that it shows is read back from them.
 
+mod activity;
 mod agents;
 
 use std::net::SocketAddr;
@@ -8,12 +9,12 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use futures_util::TryStreamExt;
 
-use self::agents::{Coordinator, LICENSING, PRICING, Relay, SECURITY};
+use self::agents::{BILLING, Coordinator, Deployer, LICENSING, PRICING, Relay, SECURITY, SUPPORT};
 use super::arguments::Options;
 use super::connect::connect;
 use super::output::{self, line};
 use super::serve::{Signals, curl_line, stamp, supervise};
-use super::{billing, call};
+use super::{billing, call, operators};
 use crate::admin::{AdminClient, AuditEntry};
 use crate::config::Config;
 use crate::gateway::{Gateway, GatewayBuilder};
@@ -33,11 +34,12 @@ pub(super) async fn run(listen: Option<SocketAddr>) -> Result<()> {
     let (acme, file) = prepare(&folder.path().join("acme"), &config)?;
     let acme =
         acme.agent("acme/coordinator", Coordinator).agent("acme/security", SECURITY).agent("acme/licensing", LICENSING);
+    let acme = acme.agent("acme/support", SUPPORT).agent("acme/billing", BILLING).agent("acme/deployer", Deployer);
     let acme = acme.agent("acme/ping", Relay("acme/pong")).agent("acme/pong", Relay("acme/ping")).start().await?;
     acme.set_secret("globex-pricing", &globex.create_key("acme/gateway", None).await?).await?;
 
     let loaded = stamp(&file);
-    tour(&acme, &Options { config: Some(file.clone()), json: false }).await?;
+    tour(&acme, &Options { config: Some(file.clone()), ..Options::default() }).await?;
     supervise(acme, signals, Some(&file), loaded, |config| config).await;
     globex.shutdown().await;
     Ok(())
@@ -60,10 +62,16 @@ async fn tour(acme: &Gateway, options: &Options) -> Result<()> {
     line("4. The bill.\n")?;
     billing::usage(Default::default(), false, options).await?;
 
+    activity::fill(acme, options).await?;
+    line("\n5. The console. More callers have been busy, and two wait in the inbox for your answer.\n")?;
+    line(format_args!("   {}", operators::sign_in_link(options).await?))?;
+
     let (file, key) = (options.file().display(), acme.create_key("acme/you", None).await?);
     line(format_args!("\nThe gateway stays up until Ctrl-C. From another terminal, try:\n"))?;
     line(curl_line(&acme.agent_url("acme/coordinator")?, &key, "Keep the password on 3 servers."))?;
-    Ok(line(format_args!("\nlegate --config {file} audit\nlegate --config {file} explain acme/intern acme/security"))?)
+    Ok(line(format_args!(
+        "\nlegate --config {file} audit\nlegate --config {file} explain acme/intern acme/security\nlegate --config {file} console"
+    ))?)
 }
 
 /// Makes one call, then shows its answer and the runs that it left in the audit trail.

@@ -98,6 +98,11 @@ impl Conditions {
         self.and("owner >= ? AND owner < ? || '!'", caller.map(Principal::to_string))
     }
 
+    /// The organization of the caller or of the agent.
+    pub fn and_party(&mut self, org: Option<&Text>) -> &mut Self {
+        self.and("(instr(owner, ?) = 1 OR instr(agent, ?) = 1)", org.map(|org| format!("{org}/")))
+    }
+
     pub fn params(&self) -> impl Params {
         rusqlite::params_from_iter(&self.values)
     }

@@ -33,9 +33,11 @@ pub(super) fn run_from(row: &Row<'_>) -> rusqlite::Result<RunRecord> {
 }
 
 pub(super) fn list(db: &Connection, query: &RunQuery) -> Result<Vec<RunRecord>> {
-    let mut conditions = Conditions::new("TRUE");
+    let mut conditions = Conditions::new(if query.open_only { "outcome IS NULL" } else { "TRUE" });
     conditions
         .and_caller(query.caller.as_ref())
+        .and_party(query.org.as_ref())
+        .and("(parent IS NULL) = ?", query.first_only.then_some(true))
         .and("agent = ?", query.agent.as_ref().map(Principal::to_string))
         .and("outcome = ?", query.outcome.map(|outcome| outcome.to_string()))
         .and("id >= ?", query.since.map(Id::first_serial_at))

@@ -69,6 +69,7 @@ pub(super) fn list(db: &Connection, bodies: &Bodies, query: &TaskQuery) -> Resul
         .and("agent = ?", query.agent.as_ref().map(Principal::to_string))
         .and("owner = ?", query.owner.as_ref().map(|owner| String::from(owner.key())))
         .and_caller(query.caller.as_ref())
+        .and_party(query.org.as_ref())
         .and("context = ?", query.context.as_ref().map(Text::to_string))
         .and("state = ?", query.state.map(|state| state as i64))
         .and("updated >= ?", query.updated_since.map(Timestamp::millis));
