@@ -52,8 +52,7 @@ async fn revocation_and_expiry_stop_a_key_for_good() {
 #[tokio::test]
 async fn the_admin_api_needs_its_token() {
     let mut legate = Legate::start("").await;
-    let admin =
-        Caller::new(&format!("http://{}/rpc", std::fs::read_to_string(legate.path("data/admin-address")).unwrap()));
+    let admin = legate.admin();
     for caller in [admin.clone(), admin.with_key(&legate.key("acme/app").await)] {
         assert_eq!(caller.try_rpc("key_list", json!({})).await.unwrap().status(), 401);
     }

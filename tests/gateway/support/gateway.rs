@@ -92,6 +92,7 @@ impl Legate {
             .args(["-c", &format!("{}; exec \"$0\" \"$@\"", self.prelude), env!("CARGO_BIN_EXE_legate")])
             .args(arguments);
         command.current_dir(self.folder.path()).env_remove("LEGATE_MASTER_KEY").env_remove("LEGATE_KEY");
+        command.env_remove("LEGATE_TOKEN").env_remove("LEGATE_ADMIN_URL");
         command.env("LEGATE_LOG", "legate=debug").envs(self.environment.clone()).kill_on_drop(true);
         command
     }

@@ -1,5 +1,6 @@
 //! What the tests share: a gateway process, a caller, and servers that stand behind the gateway.
 
+mod admin;
 mod agent;
 mod caller;
 mod chats;

@@ -65,7 +65,13 @@ function listOf(open, chosen) {
   const waitingFirst = open.toSorted((one, other) => Math.sign(other.waiting) - Math.sign(one.waiting));
   return [
     h("ul", { class: "handoffs", "aria-label": "Open handoffs" }, waitingFirst.map(item)),
-    open.length === limit && h("footer", {}, h("span", {}, `The oldest ${limit}`), limit < MOST_LISTED && h("button", { "data-key": "more", click: showMore }, "Show more")),
+    open.length === limit &&
+      h(
+        "footer",
+        {},
+        h("span", {}, `The oldest ${limit}`),
+        limit < MOST_LISTED && h("button", { "data-key": "more", click: showMore }, "Show more"),
+      ),
   ];
 }
 

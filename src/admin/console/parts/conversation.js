@@ -69,28 +69,49 @@ function whereabouts({ agent, to, destination }) {
 
 /** @param {Conversation} found */
 function transcript({ caller, agent, reason, context, movedFrom, turns, unsent }) {
-  const notes = [["Reason", reason], ["Context", context], ["Moved from", movedFrom.join(", then ")]].filter(([, text]) => text);
+  const notes = [
+    ["Reason", reason],
+    ["Context", context],
+    ["Moved from", movedFrom.join(", then ")],
+  ].filter(([, text]) => text);
   return [
-    notes.length > 0 && h("dl", { class: "facts notice" }, notes.map(([name, text]) => [h("dt", {}, name), h("dd", { dir: "auto" }, text)])),
-    turns.map(({ from, text }) => (from === "caller" ? bubble("theirs", caller, text) : bubble("ours", from === "agent" ? agent : from, text))),
+    notes.length > 0 &&
+      h(
+        "dl",
+        { class: "facts notice" },
+        notes.map(([name, text]) => [h("dt", {}, name), h("dd", { dir: "auto" }, text)]),
+      ),
+    turns.map(({ from, text }) =>
+      from === "caller" ? bubble("theirs", caller, text) : bubble("ours", from === "agent" ? agent : from, text),
+    ),
     unsent.map((text) => bubble("ours unsent", "Not sent yet. The caller gets it with its next message.", text)),
   ];
 }
 
 /** @type {(found: Conversation, mayChange: boolean) => Child} */
 function controls(found, mayChange) {
-  return h("div", { class: "row" },
+  return h(
+    "div",
+    { class: "row" },
     h("a", { class: "button quiet", href: link(`chains/${found.task}`) }, "Open chain"),
     mayChange && found.mayMoveTo.length > 0 && h("button", { "data-key": "move", click: () => move(found) }, "Move"),
-    mayChange && h("button", { "data-key": "release", click: () => release(found) }, "Release bridge"));
+    mayChange && h("button", { "data-key": "release", click: () => release(found) }, "Release bridge"),
+  );
 }
 
 /** @param {Conversation} found */
 function move({ id, destination, mayMoveTo }) {
-  const to = h("select", {}, mayMoveTo.map((name) => h("option", {}, name)));
+  const to = h(
+    "select",
+    {},
+    mayMoveTo.map((name) => h("option", {}, name)),
+  );
   ask({
     title: "Move the conversation",
-    content: [h("p", {}, `It goes on in a new thread, and ${destination} takes no more replies.`), field("Destination", to)],
+    content: [
+      h("p", {}, `It goes on in a new thread, and ${destination} takes no more replies.`),
+      field("Destination", to),
+    ],
     action: "Move conversation",
     submit: () => call("inbox_move", { id, to: to.value }).then(() => toast(`Moved to ${to.value}.`)),
   });
