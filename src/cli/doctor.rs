@@ -14,7 +14,18 @@ use crate::model::Principal;
 use crate::upstream::{Report, Supplies, Way, examine};
 
 pub(super) async fn run(target: &str, probe: Option<String>, options: &Options) -> Result<ExitCode> {
+    let report = report_on(target, probe, options).await?;
+    if options.json { output::json(&report) } else { show(&report) }?;
+    Ok(if report.error.is_none() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+async fn report_on(target: &str, probe: Option<String>, options: &Options) -> Result<Report> {
+    let ask_gateway = async |name, probe| {
+        let admin = connect(options)?;
+        admin.ask(admin.client.doctor(name, probe)).await
+    };
     let (config, name) = match target.parse::<Principal>() {
+        Ok(name) if options.is_remote() => return ask_gateway(name, probe).await,
         Ok(name) => (Config::load(options.file())?, name),
         Err(_) => lone_agent(target, options)?,
     };
@@ -31,14 +42,10 @@ pub(super) async fn run(target: &str, probe: Option<String>, options: &Options) 
                 .chain(config.egress.proxy_credentials.iter().filter(|_| remote.is_peer))
                 .any(is_the_gateways)
     };
-    let report = if matches!(&agent.location, Location::Remote(remote) if needs_gateway(remote)) {
-        let admin = connect(options)?;
-        admin.ask(admin.client.doctor(name, probe)).await?
-    } else {
-        examine(&config, agent, &Supplies::new(None, Default::default()), probe.as_deref()).await
-    };
-    if options.json { output::json(&report) } else { show(&report) }?;
-    Ok(if report.error.is_none() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    if matches!(&agent.location, Location::Remote(remote) if needs_gateway(remote)) {
+        return ask_gateway(name, probe).await;
+    }
+    Ok(examine(&config, agent, &Supplies::new(None, Default::default()), probe.as_deref()).await)
 }
 
 fn show(report: &Report) -> Result<()> {

@@ -55,6 +55,7 @@ async fn a_token_serves_the_commands_with_no_file_until_it_is_revoked_or_expires
     assert_has!(elsewhere.ok("key list").await, "acme/app");
     assert_eq!(elsewhere.ok("call acme/a hello").await, "hello\n");
     assert_has!(elsewhere.ok("explain acme/app acme/a").await, "allowed");
+    assert_has!(elsewhere.ok("doctor acme/a").await, "Scripted");
     assert_has!(elsewhere.fails("secret list").await, "limited to one organization");
     legate.ok(&format!("operator revoke {id}")).await;
     assert_has!(elsewhere.fails("key list").await, "does not know the operator token");

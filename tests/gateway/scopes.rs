@@ -204,7 +204,7 @@ async fn an_organizations_token_manages_its_own() {
             assert_lacks!(response, "globex/desk");
         }
     }
-    assert_eq!(initech.result("task_read", json!({"id": tenants.task})).await["state"], "TASK_STATE_CANCELED");
+    assert_eq!(initech.result("task_read", json!({"id": tenants.task})).await["state"], "canceled");
     assert_eq!(initech.result("trace", json!({"id": tenants.shared})).await.as_array().unwrap().len(), 2);
     assert_eq!(initech.result("inbox_list", json!({"limit": 9})).await, json!([]));
     assert_eq!(initech.result("key_list", json!({})).await[0]["principal"], "initech/eve");

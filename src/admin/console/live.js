@@ -5,6 +5,7 @@ import { sentence } from "./format.js";
 
 /** A slow answer is asked for less often, so that an open tab cannot keep the store busy. */
 const REST_FACTOR = 10;
+const LONGEST_REST = 30_000;
 
 /** Fires `change` when the operator has done something that other views may show. */
 const changes = new EventTarget();
@@ -27,7 +28,7 @@ export function poll(signal, { every, load, show, fail }) {
       (error) => () => fail?.(error),
     );
     if (turn !== latest || signal.aborted) return;
-    const rest = Math.max(every, REST_FACTOR * (performance.now() - began));
+    const rest = Math.max(every, Math.min(LONGEST_REST, REST_FACTOR * (performance.now() - began)));
     timer = window.setTimeout(() => document.hidden || refresh(), rest);
     finish();
   }

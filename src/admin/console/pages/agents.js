@@ -64,14 +64,10 @@ function overview({ query, signal }) {
   }
 
   return [
-    heading(
-      "Agents",
-      "What runs behind this gateway, and who may call whom.",
-      searchBox("Search agents", search.text, filter),
-    ),
+    heading("Agents", "What runs here, and who may call whom.", searchBox("Search agents", search.text, filter)),
     h(
       "div",
-      { class: "with-aside" },
+      { class: query.has("caller") ? "with-aside asked" : "with-aside" },
       h("div", { class: "stack" }, graph.element, list.element),
       explainer(Object.fromEntries(query)),
     ),

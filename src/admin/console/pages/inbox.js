@@ -33,7 +33,7 @@ function render(visit) {
     ? conversation(visit)
     : empty("inbox", "Choose a conversation", "Read it, reply to it, or give it back to its agent.");
   return [
-    heading("Inbox", "Conversations that are with a person, or with another agent."),
+    heading("Inbox", "Conversations that agents have handed off."),
     h(
       "div",
       { class: visit.rest ? "card inbox reading" : "card inbox" },

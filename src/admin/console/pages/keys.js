@@ -86,7 +86,7 @@ function render({ query, signal, me }) {
   return [
     heading(
       "Keys",
-      "What callers show to the gateway. Only their hashes are kept.",
+      "What callers show to the gateway.",
       searchBox("Search keys", search.text, filter),
       !me.readOnly && h("button", { class: "primary", click: () => create(me) }, icon("plus"), "Create key"),
     ),

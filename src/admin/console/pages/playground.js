@@ -7,7 +7,7 @@ import { composer } from "../parts/messages.js";
 import { empty, heading, input } from "../widgets.js";
 
 const MOST_CHATS = 4;
-const ABOUT = "Stream a message to any agent, or to several side by side.";
+const ABOUT = "Stream a message to one agent, or to several.";
 
 /** @type {Page} */
 export const playground = { path: "playground", title: "Playground", icon: "playground", render };

@@ -20,7 +20,7 @@ export function chat({ agent, signal, close }) {
   const advice = empty(
     "playground",
     "Say something",
-    "The answer streams here. It is a real call, checked and charged like any other.",
+    "Name an agent above, and write below. It is a real call, checked and charged like any other.",
   );
   const log = h("div", { class: "log", role: "log", tabindex: 0, "aria-label": "Conversation" }, advice);
   const element = h(
@@ -62,12 +62,16 @@ export function chat({ agent, signal, close }) {
   return { element, send, agent: () => name.value.trim() };
 }
 
-/** Shows one answer as it grows, and notes in `thread` what the next message must name. @type {(agent: string, thread: Thread) => {element: HTMLElement, show: (event: StreamEvent) => void, fail: (why: string) => void}} */
+/**
+ * Shows one answer as it grows, and notes in `thread` what the next message must name.
+ * @param {string} agent
+ * @param {Thread} thread
+ */
 function answerView(agent, thread) {
   const [began, body, progress] = [
     performance.now(),
     h("span"),
-    h("div", { class: "progress row" }, stateBadge("WORKING")),
+    h("div", { class: "progress row" }, stateBadge("working")),
   ];
   const element = h("div", { class: "answer" }, bubble("theirs", agent, body), progress);
   /** @type {Map<string, HTMLElement>} */
@@ -87,8 +91,9 @@ function answerView(agent, thread) {
   }
 
   /** @param {Status} status */
-  function report({ state, message }) {
-    const asks = state.endsWith("_REQUIRED");
+  function report({ state: onWire, message }) {
+    const state = onWire.replace("TASK_STATE_", "").toLowerCase().replace("_", "-");
+    const asks = state.endsWith("-required");
     const isOver = asks || hasEnded(state);
     thread.taskId = asks ? taskId : undefined;
     if (message && isOver) write("", message.parts);
@@ -117,10 +122,10 @@ function answerView(agent, thread) {
     thread.contextId = (task ?? message)?.contextId ?? thread.contextId;
     for (const { artifactId, parts } of task?.artifacts ?? []) write(artifactId, parts);
     if (artifactUpdate) write(artifactUpdate.artifact.artifactId, artifactUpdate.artifact.parts, artifactUpdate.append);
-    const status = message ? { state: "COMPLETED", message } : (task ?? statusUpdate)?.status;
+    const status = message ? { state: "TASK_STATE_COMPLETED", message } : (task ?? statusUpdate)?.status;
     if (status) report(status);
   }
-  return { element, show, fail: (why) => fill(progress, h("p", { class: "notice bad" }, why)) };
+  return { element, show, fail: (/** @type {string} */ why) => fill(progress, h("p", { class: "notice bad" }, why)) };
 }
 
 /** @param {Part} part */

@@ -47,14 +47,11 @@ export const toneOf = (outcome) => OUTCOMES[outcome ?? "open"]?.[0] ?? "bad";
 export const outcomeBadge = (outcome) =>
   badge(REFUSALS.includes(outcome ?? "") ? "bad code" : toneOf(outcome), OUTCOMES[outcome ?? "open"]?.[1] ?? outcome);
 
-/** @param {string} state An A2A state, such as `TASK_STATE_WORKING`. */
-export function stateBadge(state) {
-  const name = state.replace("TASK_STATE_", "").toLowerCase().replace("_", "-");
-  return outcomeBadge(name in OUTCOMES ? name : null);
-}
+/** @param {string} state Such as `input-required`. */
+export const stateBadge = (state) => outcomeBadge(state in OUTCOMES ? state : null);
 
 /** @param {string} state */
-export const hasEnded = (state) => /COMPLETED|FAILED|CANCELED|REJECTED/.test(state);
+export const hasEnded = (state) => ["completed", "failed", "canceled", "rejected"].includes(state);
 
 /** @param {Run} run */
 export const cost = (run) => (run.charged ? money(run.price) : "–");
