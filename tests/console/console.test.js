@@ -135,6 +135,7 @@ test("the demo fills every page, wide and at phone width", async (t) => {
   await page.getByRole("region", { name: "Waterfall" }).getByText("Needs input").waitFor();
 
   await open("Chains");
+  await page.getByLabel("Caller").fill("acme/intern");
   await page.getByRole("link", { name: "acme/intern → acme/security" }).click();
   await see('add "acme/intern" to the inbound of acme/security');
   await open("Usage");

@@ -12,8 +12,8 @@ const PAGE_SIZE = 100;
 const MOST_LISTED = 1000;
 const EXAMPLE = '[[agents."acme/support".escalate]]\nkeywords = ["refund"]\nto = "owner_inbox"';
 
-/** It outlasts a visit, so that choosing a conversation does not shorten the list. */
-let limit = PAGE_SIZE;
+/** They outlast a visit, so that choosing a conversation leaves the list as it is. */
+let [limit, scrolled] = [PAGE_SIZE, 0];
 
 const entries = () => call("inbox_list", { limit });
 
@@ -29,6 +29,12 @@ async function badge() {
 /** @param {Visit} visit */
 function render(visit) {
   const list = liveView(visit.signal, { every: 1500, load: entries, render: (open) => listOf(open, visit.rest) });
+  const keepPlace = new MutationObserver(() => {
+    list.element.scrollTop = scrolled;
+    keepPlace.disconnect();
+  });
+  keepPlace.observe(list.element, { childList: true });
+  list.element.addEventListener("scroll", () => (scrolled = list.element.scrollTop));
   const chosen = visit.rest
     ? conversation(visit)
     : empty("inbox", "Choose a conversation", "Read it, reply to it, or give it back to its agent.");

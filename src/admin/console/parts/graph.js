@@ -4,7 +4,7 @@ import { h, svg } from "../dom.js";
 import { link } from "../router.js";
 import { layOut } from "./layout.js";
 
-const [WIDTH, HEIGHT, ACROSS, DOWN, MARGIN] = [170, 32, 270, 48, 16];
+const [WIDTH, HEIGHT, ACROSS, DOWN, MARGIN] = [170, 32, 270, 44, 16];
 /** How far an edge within one column swings out. */
 const SWING = 56;
 const LONGEST_LABEL = 22;
@@ -43,7 +43,7 @@ export function drawGraph({ agents, edges, partial }, centre) {
       },
       svg("title", {}, name),
       svg("rect", { x, y: y - HEIGHT / 2, width: WIDTH, height: HEIGHT, rx: agent ? 7 : HEIGHT / 2 }),
-      svg("text", { x: x + WIDTH / 2, y }, name.length > LONGEST_LABEL ? `${name.slice(0, LONGEST_LABEL - 1)}…` : name),
+      svg("text", { x: x + WIDTH / 2, y }, label(name)),
     );
   }
 
@@ -54,6 +54,12 @@ export function drawGraph({ agents, edges, partial }, centre) {
   ];
   const flaws = edges.filter((edge) => edge.flaw);
   return [
+    partial &&
+      h(
+        "p",
+        { class: "partial" },
+        centre ? "Only some neighbours are drawn." : "Only a part is drawn. Search, or open an agent.",
+      ),
     h(
       "div",
       { class: "graph scroll", "--width": `${width}px` },
@@ -79,8 +85,6 @@ export function drawGraph({ agents, edges, partial }, centre) {
         ["caller", "Apps and people"],
         ["peer", "Peer"],
       ].map(([kind, text]) => h("span", { class: kind }, text)),
-      partial &&
-        h("em", {}, centre ? "Only some neighbours are drawn." : "Only some agents are drawn. Search, or open one."),
     ),
   ];
 }
@@ -101,4 +105,10 @@ function drawEdge(edge, from, to) {
     svg("path", { d: `M${start.x} ${start.y}C${bend} ${start.y} ${bend} ${end.y} ${tail} ${end.y}` }),
     svg("polygon", { points: `${end.x},${end.y} ${tail},${end.y - 3.5} ${tail},${end.y + 3.5}` }),
   );
+}
+
+/** @param {string} name */
+function label(name) {
+  if (name === "*") return "Anyone with a key";
+  return name.length > LONGEST_LABEL ? `${name.slice(0, LONGEST_LABEL - 1)}…` : name;
 }
