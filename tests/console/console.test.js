@@ -67,6 +67,41 @@ test("an operator signs in, answers an escalation, releases it and opens its cha
   assert.deepEqual(problems, []);
 });
 
+test("a conversation is moved to another destination", async (t) => {
+  const url = await echoAgent(t, "Echo");
+  // No secret is set, so no notice is sent.
+  /** @type {(name: string, trusts: string, channel: string) => string} */
+  const destination = (name, trusts, channel) => `[channels.slack."${name}"]
+    url = "${url}"
+    channel = "${channel}"
+    token = { secret = "bot" }
+    signing_secret = { secret = "hook" }
+    trusts = ["${trusts}"]`;
+  const legate = await serve(
+    t,
+    `${destination("acme/help", "acme/legal", "C1")}
+    ${destination("acme/legal", "acme/help", "C2")}
+    [agents."acme/front"]
+    url = "${url}"
+    inbound = ["acme/*"]
+    destinations = ["acme/help"]
+    escalate = [{ keywords = ["refund"], to = "slack" }]`,
+  );
+  const waiting = legate.caller("acme/maria", "acme/front")("A refund, please.");
+  const { page, problems, press, see } = await browse(t, legate.run("console"));
+  await page.getByRole("link", { name: "acme/maria" }).click();
+  await see("acme/front → acme/help (slack)");
+  await press("Move");
+  await press("Move conversation");
+  await see("acme/front → acme/legal (slack)");
+  await see("Moved from");
+  await press("Release bridge");
+  await see("The caller still waits");
+  await press("Release");
+  assert.equal((await waiting).status.state, "TASK_STATE_REJECTED");
+  assert.deepEqual(problems, []);
+});
+
 test("what agents, callers and operators write stays text", async (t) => {
   const legate = await desk(t, HOSTILE);
   const say = legate.caller("acme/eve", "acme/front");
