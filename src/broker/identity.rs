@@ -37,7 +37,7 @@ pub(super) enum Proof {
 }
 
 /// A caller whose signed chain, if it has one, is yet to be held against its request.
-pub struct Visitor(Caller);
+pub struct Visitor(pub(super) Caller);
 
 impl Broker {
     /// No credential makes the caller anonymous. A wrong one is never taken for none.
@@ -49,7 +49,7 @@ impl Broker {
         };
         let caller = match (shown.token.map(|text| Token::parse(text).ok_or(text)), shown.certificate) {
             (Some(Ok((TokenKind::Run, token))), _) => return Ok(Visitor(self.within_run(&token).await?)),
-            (Some(Ok((TokenKind::Key, key))), _) => {
+            (Some(Ok((_, key))), _) => {
                 let key = match self.store.cluster() {
                     Some(_) => Box::pin(self.find_current_key(&key)).await?,
                     None => self.keys.find(&key),

@@ -154,7 +154,8 @@ impl Broker {
     async fn open_letter(self: &Arc<Self>, cluster: &dyn Cluster, letter: Letter) -> Result<i64, VaultError> {
         match letter.mail {
             Some(Mail::KeyChanged(id)) => {
-                if self.keys.reload(cluster, Some(&id)).await? {
+                let may_be_revoked = self.keys.reload(cluster, Some(&id)).await?;
+                if may_be_revoked {
                     self.recheck_watchers();
                 }
             }

@@ -5,7 +5,7 @@ use tokio_postgres::Row;
 use super::PostgresStore;
 use super::connection::{Conditions, firsts};
 use super::rows::{AdjustmentRow, RunRow, parsed};
-use super::tasks::{HAS_CALLER, IN_THREAD};
+use super::tasks::{HAS_CALLER, HAS_PARTY, IN_THREAD};
 use crate::model::{Id, Money, RunRecord, Thread};
 use crate::store::reading::{COUNTS, MOST_REFUSALS, row_limit};
 use crate::store::{Entry, Grain, LedgerQuery, Result, RunQuery, Usage, UsageQuery};
@@ -16,16 +16,18 @@ fn records(rows: Vec<Row>) -> Result<Vec<RunRecord>> {
 
 impl PostgresStore {
     pub(super) async fn list_runs(&self, query: &RunQuery) -> Result<Vec<RunRecord>> {
-        let mut conditions = Conditions::new("TRUE");
+        let mut conditions = Conditions::new(if query.first_only { "parent IS NULL" } else { "TRUE" });
         conditions
             .and_text(HAS_CALLER, query.caller.as_ref())
+            .and_text(HAS_PARTY, query.org.as_ref())
             .and_text("agent = ?", query.agent.as_ref())
             .and_text("outcome = ?", query.outcome)
             .and("id >= ?", query.since.map(Id::first_serial_at))
             .and("id < ?", query.until.map(Id::first_serial_at));
+        let table = if query.open_only { "(SELECT (run).* FROM open_runs)" } else { "all_runs" };
         let limit = conditions.bind(row_limit(query.limit));
         let sql =
-            format!("SELECT ROW(r.*)::runs FROM all_runs AS r WHERE {} ORDER BY id DESC LIMIT {limit}", conditions.sql);
+            format!("SELECT ROW(r.*)::runs FROM {table} AS r WHERE {} ORDER BY id DESC LIMIT {limit}", conditions.sql);
         records(self.member.query(&sql, &conditions.params()).await?)
     }
 

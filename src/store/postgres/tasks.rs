@@ -14,6 +14,8 @@ use crate::store::{Conversation, Cursor, Cutoffs, Result, TaskList, TaskQuery, T
 
 /// An owner is its caller's name, alone or before a space. `!` is the next character after the space.
 pub(super) const HAS_CALLER: &str = "owner >= ? AND owner < ? || '!'";
+/// The organization of the caller or of the agent.
+pub(super) const HAS_PARTY: &str = "? IN (split_part(owner, '/', 1), split_part(agent, '/', 1))";
 pub(super) const IN_THREAD: &str = "FROM tasks WHERE context = $1 AND owner || '' = $2 AND agent || '' = $3";
 /// What reading a task brings over the connection.
 const SIZE: &str = "(octet_length(body) + (SELECT coalesce(sum(octet_length(events)), 0) FROM task_events WHERE task = tasks.id))::bigint";
@@ -52,6 +54,7 @@ impl PostgresStore {
             .and_text(agent_is, query.agent.as_ref())
             .and_text(owner_is, query.owner.as_ref().map(Owner::key))
             .and_text(HAS_CALLER, query.caller.as_ref())
+            .and_text(HAS_PARTY, query.org.as_ref())
             .and("context = ?", query.context.as_ref().map(blob))
             .and("state = ?", query.state.map(|state| state as i16))
             .and("updated >= ?", query.updated_since.map(Timestamp::millis));

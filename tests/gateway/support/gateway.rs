@@ -10,11 +10,13 @@ use tempfile::TempDir;
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 
+use super::postgres::Database;
 use super::{Caller, PATIENCE, Value, eventually, free_port, until};
 
 pub struct Legate {
     folder: TempDir,
     process: Option<Child>,
+    database: Option<Database>,
     /// More lines for the `[server]` table.
     pub server: String,
     pub environment: Vec<(&'static str, String)>,
@@ -33,8 +35,15 @@ pub struct Output {
 impl Legate {
     /// With no file and no process yet.
     pub fn new() -> Self {
+        let mut legate = Self::embedded();
+        legate.database = Database::of_suite();
+        legate
+    }
+
+    /// The same, on the embedded store whichever the suite runs on.
+    pub fn embedded() -> Self {
         let (server, environment, url) = Default::default();
-        Self { folder: TempDir::new().unwrap(), process: None, server, environment, prelude: ":", url }
+        Self { folder: TempDir::new().unwrap(), process: None, database: None, server, environment, prelude: ":", url }
     }
 
     pub async fn start(config: &str) -> Self {
@@ -51,7 +60,8 @@ impl Legate {
     pub fn configure(&self, config: &str) {
         let text =
             format!("{config}\n[server]\nlisten = \"127.0.0.1:0\"\nadmin_listen = \"127.0.0.1:0\"\n{}", self.server);
-        fs::write(self.path("legate.toml"), text).unwrap();
+        let database = self.database.as_ref().map(|database| format!("\ndatabase_url = \"{}\"\n", database.url()));
+        fs::write(self.path("legate.toml"), text + &database.unwrap_or_default()).unwrap();
     }
 
     /// Changes the file, and waits until the gateway has taken it.
@@ -92,6 +102,7 @@ impl Legate {
             .args(["-c", &format!("{}; exec \"$0\" \"$@\"", self.prelude), env!("CARGO_BIN_EXE_legate")])
             .args(arguments);
         command.current_dir(self.folder.path()).env_remove("LEGATE_MASTER_KEY").env_remove("LEGATE_KEY");
+        command.env_remove("LEGATE_TOKEN").env_remove("LEGATE_ADMIN_URL");
         command.env("LEGATE_LOG", "legate=debug").envs(self.environment.clone()).kill_on_drop(true);
         command
     }
@@ -191,6 +202,9 @@ impl Legate {
 
     /// Whether any file of the store holds `text`.
     pub fn has_on_disk(&self, text: &str) -> bool {
+        if let Some(database) = &self.database {
+            return database.holds(text);
+        }
         let paths = ["data", "data/large"].into_iter().flat_map(|folder| fs::read_dir(self.path(folder)).unwrap());
         let mut files = paths.map(|file| file.unwrap().path()).filter(|path| path.is_file());
         files.any(|file| memchr::memmem::find(&fs::read(file).unwrap(), text.as_bytes()).is_some())

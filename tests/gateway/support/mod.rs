@@ -1,5 +1,6 @@
 //! What the tests share: a gateway process, a caller, and servers that stand behind the gateway.
 
+mod admin;
 mod agent;
 mod caller;
 mod chats;
@@ -10,6 +11,7 @@ mod grpc;
 mod issuer;
 mod operations;
 mod partners;
+mod postgres;
 mod proxy;
 mod server;
 mod tls;
@@ -25,6 +27,7 @@ pub use gateway::Legate;
 pub use issuer::{Issuer, SigningKey, changed, claims_of, seconds_now, signing_input};
 pub use operations::Team;
 pub use partners::Partner;
+pub use postgres::{Cluster, MASTER_KEY, Postgres};
 pub use proxy::Proxy;
 pub use serde_json::{Value, json};
 pub use server::{Received, Reply, Server, card, free_port};
@@ -77,7 +80,17 @@ pub async fn open_run(caller: &Caller, agent: &Agent) -> Caller {
 
 /// A gateway with one agent, `acme/a`, and the caller `acme/app`. `more` goes on after the agent's entry.
 pub async fn front(url: &str, more: &str) -> (Legate, Caller) {
-    let legate = Legate::start(&format!("{}{more}", entry("a", url))).await;
+    in_front(Legate::new(), url, more).await
+}
+
+/// The same, for a test of the embedded store's own files.
+pub async fn embedded_front(url: &str, more: &str) -> (Legate, Caller) {
+    in_front(Legate::embedded(), url, more).await
+}
+
+async fn in_front(mut legate: Legate, url: &str, more: &str) -> (Legate, Caller) {
+    legate.configure(&format!("{}{more}", entry("a", url)));
+    legate.serve().await;
     let caller = legate.caller("acme/app", "acme/a").await;
     (legate, caller)
 }
