@@ -172,7 +172,10 @@ impl Broker {
         let mut registration = match cluster {
             None => None,
             Some(cluster) => match Box::pin(self.register(cluster, &admitted, new_task.clone(), digest)).await? {
-                Ok(registration) => Some(registration),
+                Ok(registration) => match self.accounts.count(config, call.caller.key(), call.caller.name()) {
+                    Ok(()) => Some(registration),
+                    Err(refusal) => return Err(registration.withdraw(refusal).into()),
+                },
                 Err(Obstacle::Repeat) => {
                     drop((admitted, claim));
                     return self.dispatch_again(directory, target, call, request, watcher).await;

@@ -12,7 +12,6 @@ use super::keeper::Command;
 use super::push::task_of_lane;
 use crate::config::Config;
 use crate::model::{Id, Principal, Timestamp};
-use crate::outbox::NOTICE_LANE;
 use crate::protocol::{Code, Error};
 use crate::store::{self, Change, Cutoffs};
 
@@ -83,6 +82,10 @@ impl Broker {
             Erasure::Task(id) => self.read_task(*id).await?.map(|record| record.id).into_iter().collect(),
             Erasure::Caller(name) => self.store.tasks_of(name).await?,
         };
+        let thread = match &erasure {
+            Erasure::Task(id) => self.read_task(*id).await?.map(|record| record.thread()),
+            Erasure::Caller(_) => None,
+        };
         self.forget_handoffs(move |handoff| match &erasure {
             Erasure::Task(id) => handoff.task == *id,
             Erasure::Caller(name) => [&handoff.thread.owner.caller, &handoff.thread.owner.requester].contains(&name),
@@ -94,12 +97,11 @@ impl Broker {
         self.delete(&tasks).await?;
         // A keeper that has read its task meanwhile could write it back.
         self.erase_kept(tasks.iter().filter(|task| self.keepers.has(**task))).await?;
+        if let Some(thread) = thread {
+            self.requote(&thread).await?;
+        }
         let erased: HashSet<_> = tasks.iter().collect();
-        self.outbox
-            .restart_everywhere(|lane| {
-                lane.starts_with(NOTICE_LANE) || task_of_lane(lane).is_some_and(|task| erased.contains(&task))
-            })
-            .await?;
+        self.outbox.restart_everywhere(|lane| task_of_lane(lane).is_some_and(|task| erased.contains(&task))).await?;
         // Even with no task, so that a second try finishes what an interrupted one began.
         let scrubbed = self.store.scrub().await;
         scrubbed.map_err(|cause| {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use http::Request;
+use lettre::address::Envelope;
 use lettre::message::Mailbox;
 use lettre::message::header::{ContentType, HeaderName, HeaderValue};
 use lettre::transport::smtp::authentication::Credentials;
@@ -30,14 +31,24 @@ impl Service for Email {
         let Some(link) = &post.notice.link else { return Ok(None) };
         let (id, message) = self.compose(&post, link).map_err(|cause| Failure::lasting(cause.to_string()))?;
         let transport = self.transport(services).map_err(|cause| Failure::passing(cause.to_string()))?;
-        match tokio::time::timeout(TIMEOUT, transport.send(message)).await {
-            Ok(Ok(_)) => Ok(Some(id)),
-            Ok(Err(cause)) => {
-                let is_curable = cause.status().is_some_and(|code| ABOUT_THE_LOGIN.contains(&code.into()));
-                Err(Failure { is_final: cause.is_permanent() && !is_curable, ..Failure::passing(cause.to_string()) })
-            }
-            Err(_) => Err(Failure::passing("the mail server did not finish within a minute".into())),
+        // Apart, since one address that the server refuses would stop the mail for all.
+        let (mut failures, envelope, content) = (Vec::new(), message.envelope(), message.formatted());
+        for address in envelope.to() {
+            failures.extend(
+                send_to(&transport, Envelope::new(envelope.from().cloned(), vec![address.clone()]), &content)
+                    .await
+                    .err(),
+            );
         }
+        let has_gone = failures.len() < envelope.to().len();
+        match failures.into_iter().min_by_key(|failure| failure.is_final) {
+            Some(failure) if failure.is_final && has_gone => {
+                tracing::warn!("an address was refused: {}", failure.cause)
+            }
+            Some(failure) => return Err(failure),
+            None => {}
+        }
+        Ok(Some(id))
     }
 
     fn hear(&self, _: &Services, _: &Request<Bytes>) -> Option<Heard> {
@@ -90,4 +101,19 @@ impl Email {
         }
         Ok(transport.build())
     }
+}
+
+async fn send_to(
+    transport: &AsyncSmtpTransport<Tokio1Executor>,
+    envelope: Result<Envelope, lettre::error::Error>,
+    content: &[u8],
+) -> Result<(), Failure> {
+    let envelope = envelope.map_err(|cause| Failure::lasting(cause.to_string()))?;
+    let sent = tokio::time::timeout(TIMEOUT, transport.send_raw(&envelope, content)).await;
+    sent.map_err(|_| Failure::passing("the mail server did not finish within a minute".into()))?.map(drop).map_err(
+        |cause| {
+            let is_curable = cause.status().is_some_and(|code| ABOUT_THE_LOGIN.contains(&code.into()));
+            Failure { is_final: cause.is_permanent() && !is_curable, ..Failure::passing(cause.to_string()) }
+        },
+    )
 }

@@ -13,7 +13,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use http::Request;
 
-pub use notice::Notice;
+pub use notice::{Notice, Topic};
 pub use post_office::{Handled, PostOffice};
 
 use crate::config::Destination;
@@ -51,7 +51,7 @@ pub struct Heard {
 }
 
 pub struct Event {
-    /// The same when it is delivered again.
+    /// The same when it is delivered again, and unique at its destination's address.
     pub id: String,
     /// The earlier message that it answers, or reports on.
     pub about: Option<String>,
@@ -60,7 +60,7 @@ pub struct Event {
 
 pub enum EventKind {
     Said(Said),
-    /// The message was taken, and then not delivered because the person has not written lately.
+    /// The message was taken, and then could not be delivered, mostly because the person has not written lately.
     Bounced,
 }
 

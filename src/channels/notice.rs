@@ -10,7 +10,7 @@ const LONGEST_QUOTE: usize = 16_000;
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Notice {
     /// What it is about. Notices with one topic share a thread.
-    pub topic: Option<Id>,
+    pub topic: Option<Topic>,
     /// It begins a new thread for its topic.
     pub opens: bool,
     /// The gateway's own words, on one line.
@@ -21,8 +21,15 @@ pub struct Notice {
     pub link: Option<String>,
 }
 
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Topic {
+    pub id: Id,
+    /// How often it had been moved, which tells two stays at one destination apart.
+    pub moves: usize,
+}
+
 impl Notice {
-    pub fn new(topic: Option<Id>, heading: impl Into<String>) -> Self {
+    pub fn new(topic: Option<Topic>, heading: impl Into<String>) -> Self {
         Self { topic, opens: false, heading: heading.into(), quotes: Vec::new(), link: None }
     }
 

@@ -17,8 +17,9 @@ const API: &str = "https://slack.com/api";
 const LONGEST_SECTION: usize = 3000;
 /// How far a request's time may be from ours, in seconds.
 const LEEWAY: u64 = 300;
-const ABOUT_THE_MESSAGE: [&str; 5] =
-    ["invalid_blocks", "msg_too_long", "msg_blocks_too_long", "no_text", "cannot_reply_to_message"];
+const ABOUT_THE_MESSAGE: [&str; 4] = ["invalid_blocks", "msg_too_long", "msg_blocks_too_long", "no_text"];
+const ABOUT_THE_THREAD: [&str; 3] =
+    ["cannot_reply_to_message", "restricted_action_thread_locked", "restricted_action_non_threadable_channel"];
 
 #[async_trait]
 impl Service for Slack {
@@ -45,7 +46,11 @@ impl Service for Slack {
 
         let url = web::address(self.url.as_ref(), API, "chat.postMessage");
         let headers = [(AUTHORIZATION, format!("Bearer {}", web::token(services, &self.token)?))];
-        let answer = web::post(services, &url, &headers, &body).await?;
+        let mut answer = web::post(services, &url, &headers, &body).await?;
+        if ABOUT_THE_THREAD.iter().any(|name| answer.body()["error"] == *name) {
+            body.as_object_mut().and_then(|fields| fields.remove("thread_ts"));
+            answer = web::post(services, &url, &headers, &body).await?;
+        }
         let (said, error) = (answer.body(), &answer.body()["error"]);
         if said["ok"] == true {
             return Ok(text(&said["ts"]));
@@ -62,23 +67,31 @@ impl Service for Slack {
             let told = web::json(request);
             match text(&told["challenge"]).filter(|_| told["type"] == "url_verification") {
                 Some(challenge) => Heard::answering("text/plain", challenge),
-                None => Heard::of(said(&told["event"]).filter(|_| told["event"]["channel"] == self.channel)),
+                None => Heard::of(
+                    said(&told["event"], &told["authorizations"][0]["user_id"])
+                        .filter(|_| told["event"]["channel"] == self.channel),
+                ),
             }
         })
     }
 }
 
-fn said(event: &Value) -> Option<Event> {
+fn said(event: &Value, bot: &Value) -> Option<Event> {
     let is_a_persons = event["type"] == "message"
         && event["bot_id"].is_null()
         && matches!(event["subtype"].as_str(), None | Some("file_share" | "thread_broadcast"));
+    let is_direct = bot.is_string() && event["parent_user_id"] == *bot;
     let words = unescape(event["text"].as_str().unwrap_or_default());
-    let kind = EventKind::Said(Said { text: words, time: Timestamp::now(), is_direct: false, is_visible: true });
+    let kind = EventKind::Said(Said { text: words, time: Timestamp::now(), is_direct, is_visible: true });
     Some(Event { id: text(&event["ts"]).filter(|_| is_a_persons)?, about: text(&event["thread_ts"]), kind })
 }
 
 fn escape(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+}
+
+fn without_scheme(address: &str) -> &str {
+    ["https://", "http://", "mailto:", "tel:"].iter().find_map(|scheme| address.strip_prefix(scheme)).unwrap_or(address)
 }
 
 /// Back to what the person typed. Slack puts links and mentions between angle brackets.
@@ -88,7 +101,9 @@ fn unescape(text: &str) -> String {
     for (inner, rest) in pieces.map(|piece| piece.split_once('>').unwrap_or(("", piece))) {
         plain += &match inner.split_once('|') {
             Some((target, label)) if target.starts_with(['#', '@']) => format!("{}{label}", &target[..1]),
-            Some((target, label)) if target.starts_with('!') || target.ends_with(label) => label.into(),
+            Some((target, label)) if target.starts_with('!') || without_scheme(target) == without_scheme(label) => {
+                label.into()
+            }
             Some((target, label)) => format!("{label} ({target})"),
             None => inner.strip_prefix('!').map_or(inner.into(), |group| format!("@{group}")),
         };

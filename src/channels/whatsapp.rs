@@ -27,7 +27,7 @@ const WINDOW_CLOSED: u64 = 131_047;
 const TOO_MANY_TO_ONE: u64 = 131_056;
 /// The pace that is allowed to one person, in seconds.
 const PACE: f64 = 6.0;
-const ABOUT_THE_MESSAGE: [u64; 5] = [131_008, 131_009, 131_026, 132_005, 132_018];
+const ABOUT_THE_MESSAGE: [u64; 6] = [100, 131_008, 131_009, 131_026, 132_005, 132_018];
 
 #[async_trait]
 impl Service for Whatsapp {
@@ -115,9 +115,6 @@ fn said(message: &Value) -> Option<Event> {
 
 fn bounce(status: &Value) -> Option<Event> {
     let (message, code) = (text(&status["id"])?, status["errors"][0]["code"].as_u64()?);
-    if code != WINDOW_CLOSED {
-        tracing::warn!("WhatsApp took a notice, and then could not deliver it: error {code}");
-        return None;
-    }
+    tracing::warn!("WhatsApp took a notice, and then could not deliver it: error {code}");
     Some(Event { id: format!("{message} failed"), about: Some(message), kind: EventKind::Bounced })
 }

@@ -61,7 +61,7 @@ pub(super) async fn audit(
     output::list(
         options,
         &entries,
-        ["STARTED", "CALLER", "AGENT", "REQUESTER", "DEPTH", "OUTCOME", "MS", "CHARGE"],
+        ["STARTED", "CALLER", "AGENT", "REQUESTER", "DEPTH", "OUTCOME", "MS", "CHARGE", "STEP"],
         |entry| {
             [
                 entry.started.to_string(),
@@ -72,6 +72,7 @@ pub(super) async fn audit(
                 output::or(entry.outcome, "open"),
                 output::or(entry.ended.map(|ended| ended.since(entry.started).as_millis()), ""),
                 if entry.charged { entry.price } else { Money::ZERO }.to_string(),
+                output::or(entry.step.as_ref(), ""),
             ]
         },
     )

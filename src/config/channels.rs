@@ -143,6 +143,17 @@ impl Destination {
         }
     }
 
+    /// Where its messages go. Their ids mean nothing elsewhere.
+    pub fn address(&self) -> String {
+        let within = match self {
+            Self::Email(email) => email.to.join(","),
+            Self::Telegram(telegram) => telegram.chat.to_string(),
+            Self::Slack(Slack { channel, .. }) | Self::Discord(Discord { channel, .. }) => channel.clone(),
+            Self::Whatsapp(whatsapp) => format!("{}/{}", whatsapp.phone_number_id, whatsapp.to),
+        };
+        format!("{}/{within}", self.channel().name())
+    }
+
     pub fn trusts(&self) -> &[Principal] {
         match self {
             Self::Email(_) => &[],
@@ -190,7 +201,8 @@ impl Destination {
                 need(hex::decode(public_key).is_ok_and(|key| key.len() == 32), "public_key", "it has 64 hex digits")?;
                 url
             }
-            Self::Whatsapp(Whatsapp { to, phone_number_id, url, .. }) => {
+            Self::Whatsapp(Whatsapp { to, phone_number_id, template, url, .. }) => {
+                need(!template.trim().is_empty(), "template", "name an approved template")?;
                 to.retain(|character| !"+-() ".contains(character));
                 let is_international = is_number(to) && !to.starts_with('0');
                 need(is_international, "to", "give the number with its country code, such as +1 555 010 0000")?;

@@ -23,6 +23,12 @@ pub(super) fn check(tables: ChannelTables, source: &Source<'_>, folder: &Path) -
         }
     }
     for (name, destination) in &all {
+        let address = destination.address();
+        let is_same = |(other, its): &(&Principal, &Destination)| *other < name && its.address() == address;
+        if let Some((other, _)) = all.iter().find(is_same).filter(|_| destination.channel() != Channel::Email) {
+            let cause = format!("{other} is the same chat, so a reply could not be told to be for one of them");
+            return Err(source.at(&["channels", destination.channel().name(), name.as_str()], cause));
+        }
         let is_chat = |other: &&Principal| all.get(*other).is_some_and(|other| other.channel() != Channel::Email);
         if let Some(other) = destination.trusts().iter().find(|other| !is_chat(other)) {
             let cause = format!("trusts names {other}, which is no chat destination here{}", hint(&all, other));

@@ -17,7 +17,8 @@ use crate::config::Size;
 use crate::protocol::{Error, random_id};
 
 const LARGEST_FORM: Size = Size(256 * 1024);
-const GONE: &str = "This link has expired, or the conversation has been released or moved.";
+const GONE: &str =
+    "This link has expired, or the conversation has been released or moved. A newer notice may have a link that works.";
 const RELEASED: &str = "The conversation is back with its agent. You can close this page.";
 
 #[derive(Default, Template)]

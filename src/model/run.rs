@@ -46,12 +46,13 @@ pub enum RunOutcome {
     /// The agent answered with a protocol error.
     Error,
     Refused(Reason),
-    /// These two are no runs, but steps of a handoff.
+    /// These three are no runs, but steps of a handoff.
     HandedOff,
+    Answered,
     Released,
 }
 
-const NAMES: [(RunOutcome, &str); 10] = [
+const NAMES: [(RunOutcome, &str); 11] = [
     (RunOutcome::Completed, "completed"),
     (RunOutcome::Replied, "replied"),
     (RunOutcome::InputRequired, "input-required"),
@@ -61,6 +62,7 @@ const NAMES: [(RunOutcome, &str); 10] = [
     (RunOutcome::Rejected, "rejected"),
     (RunOutcome::Error, "error"),
     (RunOutcome::HandedOff, "handed-off"),
+    (RunOutcome::Answered, "answered"),
     (RunOutcome::Released, "released"),
 ];
 

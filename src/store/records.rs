@@ -7,7 +7,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::model::{Id, Money, Owner, Principal, Rate, RunOutcome, RunRecord, Timestamp};
+use crate::model::{Id, Money, Owner, Principal, Rate, RunOutcome, RunRecord, Thread, Timestamp};
 use crate::protocol::{Event, Task, TaskState, Text};
 
 /// Identifies a message by its owner, its agent and its content.
@@ -158,6 +158,8 @@ pub struct Schedule {
 pub enum DeliveryQuery {
     /// Those in one lane that have not been given up.
     Pending { lane: Text },
+    /// Those in one lane, however much they hold.
+    All { lane: Text },
     /// Those that have failed at least once, with ids above `after`. They come without their bodies.
     Troubled { after: Option<Id> },
 }
@@ -280,6 +282,10 @@ impl Phase {
 impl TaskRecord {
     pub fn updated(&self) -> Timestamp {
         self.task.status.timestamp.unwrap_or(self.id.created())
+    }
+
+    pub fn thread(&self) -> Thread {
+        Thread { owner: self.owner.clone(), agent: self.agent.clone(), context: self.task.context_id.clone() }
     }
 
     pub fn has_ended(&self) -> bool {

@@ -299,6 +299,7 @@ async fn a_caller_is_shown_its_own_usage_and_its_organizations_balance_and_no_ot
 
 #[tokio::test]
 async fn usage_is_summed_by_period_payer_and_agent_as_a_table_json_or_csv() {
+    on_embedded_store();
     let agent = Agent::start().await;
     let (mut legate, [one, ..]) = with_sales(&agent).await;
     // 29 February 2024, and the day after it.
@@ -344,6 +345,7 @@ async fn text_that_begins_like_a_formula_stays_text_in_csv() {
 
 #[tokio::test]
 async fn sums_and_balances_outlast_the_records_of_runs() {
+    on_embedded_store();
     let agent = Agent::start().await;
     let (mut legate, _) = with_sales(&agent).await;
     legate.ok("credit add globex 10").await;

@@ -163,11 +163,14 @@ async fn a_refused_notice_holds_up_no_other_and_a_queued_one_outlasts_a_crash() 
     let notice = chat.post_with("human two").await;
     desk.legate.stop(Signal::SIGTERM).await;
     desk.legate.serve().await;
-    chat.deliver(&desk.legate, &chat.answer(Some(&notice), "See <https://a.example|this> &amp; <https://b.example>"))
-        .await;
+    chat.deliver(
+        &desk.legate,
+        &chat.answer(Some(&notice), "See <https://a.example/this|this> &amp; <https://b.example|b.example>"),
+    )
+    .await;
     assert_eq!(
         (desk.answer_to(&task).await, chat.posts().len()),
-        (json!("See this (https://a.example) & https://b.example"), 1)
+        (json!("See this (https://a.example/this) & b.example"), 1)
     );
 }
 
@@ -184,7 +187,7 @@ async fn a_reply_before_the_message_is_kept_and_one_after_the_release_is_refused
         chat.deliver(&desk.legate, &chat.answer(Some(&notice), "Yes")).await;
         assert_eq!(desk.answer_to(&task).await, "Hello, I am Sam\n\nYes");
 
-        for text in ["One more thing", "!release refund granted", "too late"] {
+        for text in ["One more thing", "!relase secret", "/release@acme_bot refund granted", "too late"] {
             chat.deliver(&desk.legate, &chat.answer(Some(&notice), text)).await;
         }
         chat.post_with("is back with acme/front").await;
@@ -209,7 +212,7 @@ async fn whatsapp_gets_free_text_only_within_a_day_of_the_persons_last_message()
     chat.deliver(&desk.legate, &old).await;
     assert_eq!(kind_of("a day on").await, "template");
     chat.deliver(&desk.legate, &chat.answer(None, "hello")).await;
-    chat.post_with("reply to one of its notices").await;
+    chat.post_with("reply to its latest notice").await;
     assert_eq!(kind_of("just after").await, "text");
     chat.upset(400, &json!({"error": {"code": 131047, "message": "Re-engagement message"}}), None);
     assert_eq!(kind_of("refused at once").await, "template");
@@ -252,5 +255,54 @@ async fn a_conversation_moves_only_between_destinations_that_trust_each_other() 
     telegram.post_with("private now").await;
     assert_eq!((slack.posts().len(), discord.requests()), (3, 0));
     assert_eq!(desk.inbox().await[0]["movedFrom"], json!(["acme/slack"]));
-    assert_has!(desk.legate.json("audit").await, "moved to acme/telegram");
+    assert_has!(desk.legate.ok("audit").await, "moved to acme/telegram at acme/slack");
+    assert_has!(desk.legate.ok("audit --outcome answered").await, "by a person at acme/telegram");
+
+    let back = format!("inbox move {id} acme/slack");
+    let racing = async { join_all((0..3).map(async |number| desk.leave(&format!("racer {number}")).await)).await };
+    tokio::join!(desk.legate.ok(&back), racing);
+    join_all((0..3).map(async |number| slack.post_with(&format!("racer {number}")).await)).await;
+    slack.deliver(&desk.legate, &slack.answer(Some(&old), "from the first thread")).await;
+    slack.post_with("has moved to acme/slack").await;
+}
+
+#[tokio::test]
+async fn a_message_id_of_another_chat_means_nothing() {
+    let chat = Chat::start("telegram").await;
+    let desk = Desk::with_chats(&[(&chat, "")]).await;
+    let task = desk.leave("human").await;
+    let elsewhere = chat.answer(Some(&chat.post_with("human").await), "lunch?").to_string().replace("-10042", "-10043");
+    desk.legate.edit("-10042", "-10043").await;
+    chat.deliver(&desk.legate, &serde_json::from_str(&elsewhere).unwrap()).await;
+    assert_eq!(state(&desk.app.reread(&task).await), "WORKING");
+}
+
+#[tokio::test]
+async fn a_flood_gets_five_notices_and_of_two_replies_at_once_one_is_said_to_be_kept() {
+    let chat = Chat::start("slack").await;
+    let desk = Desk::with_chats(&[(&chat, "")]).await;
+    desk.leave("human").await;
+    let notice = chat.post_with("human").await;
+    chat.upset(200, &json!({"ok": false, "error": "restricted_action_thread_locked"}), None);
+    for number in 0..10 {
+        desk.leave(&format!("flood {number}")).await;
+    }
+    let replies = ["first", "second"].map(|text| chat.answer(Some(&notice), text));
+    join_all(replies.iter().map(|reply| chat.deliver(&desk.legate, reply))).await;
+    chat.post_with("gets this reply with its next").await;
+    assert_eq!((chat.posts().len(), chat.posts()[1].body.get("thread_ts")), (6, None));
+    let shown = desk.legate.json(&format!("inbox show {}", desk.inbox().await[0]["id"].as_str().unwrap())).await;
+    assert_eq!([&shown["turns"], &shown["unsent"]].map(|list| list.as_array().unwrap().len()), [12, 1]);
+}
+
+#[tokio::test]
+async fn a_notice_that_has_not_left_loses_what_is_erased() {
+    let chat = Chat::start("slack").await;
+    let desk = Desk::with_chats(&[(&chat, "")]).await;
+    chat.upset(429, &json!({"ok": false}), Some("3"));
+    let earlier = desk.say("my card is 4111").await;
+    desk.leave("a human, please").await;
+    until("it has been tried", async || chat.requests() == 1).await;
+    desk.legate.ok(&format!("tasks erase {}", earlier["id"].as_str().unwrap())).await;
+    assert_lacks!(chat.post_with("a human, please").await.body, "4111");
 }

@@ -150,6 +150,7 @@ async fn the_file_is_reloaded_when_it_changes_or_on_a_signal_and_a_bad_one_chang
 
 #[tokio::test]
 async fn relative_paths_start_at_the_files_folder() {
+    on_embedded_store();
     let mut legate = Legate::new();
     legate.configure("");
     fs::create_dir(legate.path("etc")).unwrap();

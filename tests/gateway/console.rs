@@ -95,6 +95,7 @@ async fn a_link_signs_one_browser_in_and_its_session_outlasts_a_restart() {
 
 #[tokio::test]
 async fn a_session_has_its_tokens_limits_and_ends_with_it() {
+    on_embedded_store();
     let legate = Legate::start("").await;
     let (origin, token) = (legate.admin_origin(), legate.json("operator create ada --org acme --read-only").await);
     let command = format!("console --token {}", token["token"].as_str().unwrap());

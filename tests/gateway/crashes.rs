@@ -16,6 +16,8 @@ use crate::support::*;
 const CALLERS: u64 = 12;
 const AGENTS: [&str; 3] = ["acme/a", "acme/b", "acme/c"];
 
+const MAY_PASS: [&str; 3] = ["OVERLOADED", "PAYMENT_REQUIRED", "AGENT_UNAVAILABLE"];
+
 static RESTARTS: AtomicU64 = AtomicU64::new(0);
 
 /// What one caller was told about one task.
@@ -33,18 +35,21 @@ fn setting(name: &str, default: u64) -> u64 {
 }
 
 /// Sends the same message until it has an answer, and returns every task that it was shown on the way.
-async fn insist(caller: &Caller, method: &str, params: Value) -> Vec<Value> {
+async fn insist(nodes: &[Caller], method: &str, params: Value) -> Vec<Value> {
     let mut seen = Vec::new();
     let mut attempt = async || {
-        let response = caller.try_rpc(method, params.clone()).await.ok()?;
+        let response = nodes[rand::random_range(0..nodes.len())].try_rpc(method, params.clone()).await.ok()?;
         if method == "SendMessage" {
             let mut response: Value = response.json().await.ok()?;
-            assert!(response["error"].is_null(), "{response}");
+            if response["error"].is_object() {
+                assert!(nodes.len() > 1 && MAY_PASS.contains(&reason(&response)), "{response}");
+                return None;
+            }
             seen.push(response["result"]["task"].take());
             return Some(());
         }
-        let events = Events::of(response).rest().await;
-        seen.extend(events.first().map(|first| first["task"].clone()));
+        let events = Events::of(Some(response).filter(|response| response.status() != 503)?).rest().await;
+        seen.extend(events.first().and_then(|first| first.get("task").cloned()));
         let last = events.last()?;
         let last = last
             .get("statusUpdate")
@@ -66,8 +71,9 @@ async fn insist(caller: &Caller, method: &str, params: Value) -> Vec<Value> {
     seen
 }
 
-async fn one_task(app: &Caller, receiver: &str, random: &mut StdRng) -> Told {
-    let (caller, is_pushed) = (app.at(AGENTS[random.random_range(0..AGENTS.len())]), random.random_bool(0.5));
+async fn one_task(nodes: &[Caller], receiver: &str, random: &mut StdRng) -> Told {
+    let (agent, is_pushed) = (AGENTS[random.random_range(0..AGENTS.len())], random.random_bool(0.5));
+    let nodes: Vec<_> = nodes.iter().map(|node| node.at(agent)).collect();
     let (chunks, kind) = (random.random_range(1..20), random.random_range(0..4));
     let work = format!("start,;sleep {};count {chunks}", [0, 20, 150, 600][random.random_range(0..4)]);
     let answer = (0..chunks).fold("start,".to_owned(), |text, number| format!("{text}{number},"));
@@ -76,8 +82,8 @@ async fn one_task(app: &Caller, receiver: &str, random: &mut StdRng) -> Told {
         params["configuration"]["taskPushNotificationConfig"] = json!({"url": receiver});
     }
     let mut told = Told {
-        seen: insist(&caller, if kind == 1 { "SendStreamingMessage" } else { "SendMessage" }, params).await,
-        caller,
+        seen: insist(&nodes, if kind == 1 { "SendStreamingMessage" } else { "SendMessage" }, params).await,
+        caller: nodes[0].clone(),
         messages: 1,
         answer,
         is_pushed,
@@ -85,7 +91,7 @@ async fn one_task(app: &Caller, receiver: &str, random: &mut StdRng) -> Told {
     while state(told.seen.last().unwrap()) == "INPUT_REQUIRED" {
         let mut reply = message(&work);
         reply["taskId"] = told.seen[0]["id"].clone();
-        told.seen.extend(insist(&told.caller, "SendMessage", json!({"message": reply})).await);
+        told.seen.extend(insist(&nodes, "SendMessage", json!({"message": reply})).await);
         told.messages += 1;
     }
     told
@@ -130,26 +136,39 @@ async fn check(told: &Told, runs: &[&Value]) -> (String, i64) {
     (state(&task).into(), task["metadata"].get(PRICE).map_or(0, |charge| millionths(&charge["amount"])))
 }
 
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn nothing_acknowledged_is_lost_charged_twice_stuck_or_left_unpushed() {
-    let (kills, seed) = (setting("LEGATE_KILLS", 10), setting("LEGATE_SEED", 1));
+/// The agents, the webhooks' receiver, and the configuration that names them.
+async fn stage() -> (Vec<Agent>, Server, String) {
     let (agents, receiver) =
         (join_all(Traits::ALL.map(Agent::with)).await, Server::start(async |_| Reply::status(200)).await);
-    let others =
-        format!("{}{}[egress]\nallow = [\"127.0.0.1\"]", entry("b", &agents[1].url), entry("c", &agents[2].url));
-    let (mut legate, app) = front(&agents[0].url, &format!("{others}\n[orgs.acme]\nprepaid = true")).await;
-    legate.ok("credit add acme 1000000").await;
+    let entries: String = ["a", "b", "c"].iter().zip(&agents).map(|(name, agent)| entry(name, &agent.url)).collect();
+    (agents, receiver, entries + "[egress]\nallow = [\"127.0.0.1\"]\n[orgs.acme]\nprepaid = true")
+}
 
-    let is_over = AtomicBool::new(false);
+/// Calls at all the nodes for as long as the trouble lasts.
+async fn load_during(trouble: impl AsyncFnOnce(StdRng), nodes: &[Caller], receiver: &Server) -> Vec<Told> {
+    let (is_over, seed) = (AtomicBool::new(false), setting("LEGATE_SEED", 1));
     let calling = join_all((0..CALLERS).map(async |number| {
         let (mut random, mut told) = (StdRng::seed_from_u64(seed * CALLERS + number), Vec::new());
         while !is_over.load(Ordering::Relaxed) {
-            told.push(one_task(&app, &receiver.url, &mut random).await);
+            told.push(one_task(nodes, &receiver.url, &mut random).await);
         }
         told
     }));
-    let killing = async {
-        let mut random = StdRng::seed_from_u64(!seed);
+    let troubling = async {
+        trouble(StdRng::seed_from_u64(!seed)).await;
+        is_over.store(true, Ordering::Relaxed);
+    };
+    tokio::join!(calling, troubling).0.into_iter().flatten().collect()
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn nothing_acknowledged_is_lost_charged_twice_stuck_or_left_unpushed() {
+    on_embedded_store();
+    let (kills, (agents, receiver, config)) = (setting("LEGATE_KILLS", 10), stage().await);
+    let mut legate = Legate::start(&config).await;
+    legate.ok("credit add acme 1000000").await;
+    let app = legate.caller("acme/app", "acme/a").await;
+    let killing = async |mut random: StdRng| {
         for _ in 0..kills {
             legate.ok("credit add acme 1").await;
             pause(random.random_range(0..900)).await;
@@ -158,17 +177,60 @@ async fn nothing_acknowledged_is_lost_charged_twice_stuck_or_left_unpushed() {
             legate.serve().await;
             RESTARTS.fetch_add(1, Ordering::Relaxed);
         }
-        is_over.store(true, Ordering::Relaxed);
     };
-    let told: Vec<_> = tokio::join!(calling, killing).0.into_iter().flatten().collect();
+    let told = load_during(killing, &[app], &receiver).await;
+    check_all(&legate, &told, (&agents, &receiver), 1_000_000 + kills).await;
+}
 
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs PostgreSQL"]
+async fn the_same_holds_for_three_nodes_that_are_killed_and_paused_while_postgresql_restarts() {
+    // Little enough that it runs out in most rounds.
+    const CREDIT: u64 = 5;
+    let (rounds, (agents, receiver, config)) = (setting("LEGATE_KILLS", 10), stage().await);
+    let mut cluster = Cluster::start(3, &config).await;
+    let callers = cluster.callers("acme/app", "acme/a").await;
+    let trouble = async |mut random: StdRng| {
+        for round in 0..rounds {
+            let (victim, Cluster { nodes, postgres }) = (random.random_range(0..3), &mut cluster);
+            nodes[victim].ok(&format!("credit add acme {CREDIT}")).await;
+            pause(random.random_range(0..500)).await;
+            match round % 5 {
+                1 => {
+                    nodes[victim].signal(Signal::SIGSTOP);
+                    pause(if round % 10 == 1 { 12_000 } else { 1500 }).await;
+                    nodes[victim].signal(Signal::SIGCONT);
+                }
+                3 => tokio::task::block_in_place(|| postgres.control("restart")),
+                _ => nodes[victim].crash_and_restart().await,
+            }
+            RESTARTS.fetch_add(1, Ordering::Relaxed);
+            pause(1500).await;
+            join_all(nodes.iter().map(Legate::until_ready)).await;
+            let books = "SELECT balance >= reserved AND reserved = (SELECT coalesce(sum((run).price), 0) FROM open_runs)
+                AND balance = (SELECT sum(amount) FROM adjustments) - (SELECT coalesce(sum(price), 0) FROM runs WHERE charged)
+                FROM accounts";
+            assert_eq!(postgres.sql(books), "t", "credit is overspent, or the sums disagree");
+        }
+        cluster.nodes[0].ok("credit add acme 1000000").await;
+    };
+    let told = load_during(trouble, &callers, &receiver).await;
+    check_all(&cluster.nodes[0], &told, (&agents, &receiver), 1_000_000 + rounds * CREDIT).await;
+    assert!(cluster.nodes[0].outcomes().await.contains(&"PAYMENT_REQUIRED".into()));
+    let arrivals: Vec<_> =
+        agents.iter().flat_map(|agent| agent.messages()).map(|run| run.message()["messageId"].clone()).collect();
+    assert_eq!(arrivals.iter().collect::<HashSet<_>>().len(), arrivals.len(), "a message reached its agent twice");
+}
+
+async fn check_all(legate: &Legate, told: &[Told], (agents, receiver): (&[Agent], &Server), credit: u64) {
     until("no run is open", async || !legate.outcomes().await.contains(&"open".into())).await;
     let (audit, mut runs_of, mut ends) =
         (legate.audit().await, HashMap::<_, Vec<_>>::new(), HashMap::<_, usize>::new());
-    audit.iter().for_each(|run| runs_of.entry(&run["task"]).or_default().push(run));
+    let is_run = |run: &&Value| !["OVERLOADED", "PAYMENT_REQUIRED"].contains(&run["outcome"].as_str().unwrap());
+    audit.iter().filter(is_run).for_each(|run| runs_of.entry(&run["task"]).or_default().push(run));
     assert_eq!(runs_of.len(), told.len(), "there is a task that no caller was told of");
     let mut costs = 0;
-    for told in &told {
+    for told in told {
         let (end, cost) = check(told, &runs_of[&told.seen[0]["id"]]).await;
         *ends.entry(end).or_default() += 1;
         costs += cost;
@@ -176,9 +238,9 @@ async fn nothing_acknowledged_is_lost_charged_twice_stuck_or_left_unpushed() {
     let messages: usize = told.iter().map(|told| told.messages).sum();
     let charged = legate.charged_calls().await as usize;
     assert!((ends["COMPLETED"]..=messages).contains(&charged), "{charged} charges for {messages} messages");
-    let (account, credits) = (legate.account("acme").await, (1_000_000 + kills.cast_signed()) * 1_000_000);
-    assert_eq!((millionths(&account["balance"]), &account["reserved"]), (posted(&legate).await, &json!("0")));
-    assert_eq!([credits - posted(&legate).await, costs], [charged as i64 * 250_000; 2]);
+    let (account, credits) = (legate.account("acme").await, credit.cast_signed() * 1_000_000);
+    assert_eq!((millionths(&account["balance"]), &account["reserved"]), (posted(legate).await, &json!("0")));
+    assert_eq!([credits - posted(legate).await, costs], [charged as i64 * 250_000; 2]);
 
     let pushed: Vec<_> = told.iter().filter(|told| told.is_pushed).map(|told| &told.seen[0]["id"]).collect();
     until("every last push has come", async || {
@@ -192,7 +254,7 @@ async fn nothing_acknowledged_is_lost_charged_twice_stuck_or_left_unpushed() {
     .await;
     let arrivals: usize = agents.iter().map(|agent| agent.messages().len()).sum();
     println!(
-        "{kills} kills: {ends:?}, {messages} messages, {arrivals} arrivals at agents, {charged} charges, {} final pushes",
+        "{ends:?}, {messages} messages, {arrivals} arrivals at agents, {charged} charges, {} final pushes",
         pushed.len()
     );
 }

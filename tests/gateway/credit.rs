@@ -103,6 +103,7 @@ async fn credit_can_be_taken_back_and_a_mistaken_entry_is_refused() {
 
 #[tokio::test]
 async fn credit_that_the_store_could_not_take_cannot_be_spent() {
+    on_embedded_store();
     let agent = Agent::start().await;
     let (legate, _) = front(&agent.url, PREPAID).await;
     legate.ok("credit add acme 1").await;
@@ -115,6 +116,7 @@ async fn credit_that_the_store_could_not_take_cannot_be_spent() {
 
 #[tokio::test]
 async fn a_plans_monthly_budget_holds_for_each_organization_until_the_next_month() {
+    on_embedded_store();
     let agent = Agent::start().await;
     let plans =
         "[plans.small]\nmonthly_budget = \"1\"\n[orgs.globex]\nplan = \"small\"\n[orgs.initech]\nplan = \"small\"";

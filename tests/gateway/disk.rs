@@ -6,6 +6,7 @@ use crate::support::*;
 
 #[tokio::test]
 async fn a_full_disk_refuses_new_work_acknowledges_nothing_and_loses_nothing() {
+    on_embedded_store();
     let agent = Agent::start().await;
     let (mut legate, app) = front(&agent.url, "").await;
     let (earlier, mut stream) = (app.task("earlier").await, app.stream("hold;while full").await);
@@ -36,6 +37,7 @@ async fn a_full_disk_refuses_new_work_acknowledges_nothing_and_loses_nothing() {
 
 #[tokio::test]
 async fn a_large_task_that_cannot_be_written_is_not_acknowledged_and_is_kept_once_it_can() {
+    on_embedded_store();
     let agent = Agent::start().await;
     let (mut legate, app) = front(&agent.url, "").await;
     let large = message(&"x".repeat(3 << 20));

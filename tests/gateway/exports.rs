@@ -46,9 +46,7 @@ impl Shop {
     }
 
     async fn until_all_is_sent(&self) {
-        let store = rusqlite::Connection::open(self.legate.path("data/legate.db")).unwrap();
-        let left = || store.query_row("SELECT count(*) FROM deliveries", [], |row| row.get::<_, i64>(0)).unwrap();
-        until("the outbox is empty", async || left() == 0).await;
+        until("the outbox is empty", async || self.legate.rows_in("deliveries") == 0).await;
     }
 
     /// Waits until `count` deliveries have failed for a cause that has `words` in it.
@@ -190,6 +188,7 @@ fn hours_pass(hours: u32) -> String {
 
 #[tokio::test]
 async fn once_stripe_may_have_forgotten_an_event_it_is_sent_again_only_by_its_id() {
+    on_embedded_store();
     let mut shop = with_a_lost_answer().await;
     shop.legate.restart_after(&hours_pass(20)).await;
     shop.legate.ok("push retry --all").await;
@@ -208,6 +207,7 @@ async fn once_stripe_may_have_forgotten_an_event_it_is_sent_again_only_by_its_id
 
 #[tokio::test]
 async fn an_event_that_is_too_old_for_stripe_is_listed_and_not_sent() {
+    on_embedded_store();
     let mut shop = with_a_lost_answer().await;
     shop.legate.restart_after("UPDATE deliveries SET due = 1, id = id - (36 * 86400000 << 12)").await;
     assert_eq!(shop.failures(1, "older than 35 days").await[0]["nextAttempt"], Value::Null);

@@ -81,6 +81,7 @@ async fn while_the_database_is_away_nodes_refuse_work_and_then_recover_with_thei
         let response = caller.try_rpc("SendMessage", json!({"message": message("hi")})).await.unwrap();
         assert_eq!(response.status(), 503);
     }
+    until("it is not ready", async || cluster.nodes[1].readiness().await == 503).await;
     agent.release();
     pause(11_000).await;
     cluster.postgres.control("start");

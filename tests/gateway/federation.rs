@@ -183,6 +183,7 @@ async fn rotating_the_signing_key_drops_no_call() {
 
 #[tokio::test]
 async fn the_two_ledgers_agree_until_an_entry_is_altered_in_one() {
+    on_embedded_store();
     let (acme, mut globex) = after_three_calls().await;
     assert_eq!(
         reconcile(&acme, &globex.legate.ok("statement acme").await).await,

@@ -191,9 +191,8 @@ async fn a_handoff_goes_with_its_callers_content_or_once_its_conversation_has_ex
 
     let desk = Desk::start(&format!("{BOTH}\n[limits]\ntask_retention = \"1s\"")).await;
     desk.legate.ok(&format!("inbox release {}", desk.hand_off(to_expert()).await)).await;
-    let store = rusqlite::Connection::open(desk.legate.path("data/legate.db")).unwrap();
-    until("it is forgotten", async || store.query_row("SELECT count(*) FROM documents", [], |row| row.get(0)) == Ok(0))
-        .await;
+    let with_it = desk.legate.rows_in("documents");
+    until("it is forgotten", async || desk.legate.rows_in("documents") == with_it - 1).await;
 }
 
 #[tokio::test]

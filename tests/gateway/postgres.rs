@@ -45,7 +45,8 @@ async fn the_master_key_is_rotated_node_by_node_and_a_wrong_one_is_kept_out() {
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn the_server_is_verified_and_its_password_is_never_shown() {
-    let (postgres, authority, mut node) = (Postgres::start(), Authority::new(), Legate::embedded());
+    on_embedded_store();
+    let (postgres, authority, mut node) = (Postgres::start(), Authority::new(), Legate::new());
     authority.install(&node.path(""));
     for (ours, its) in [("cert.pem", "server.crt"), ("key.pem", "server.key")] {
         postgres.put(its, &std::fs::read_to_string(node.path(ours)).unwrap());
@@ -81,7 +82,8 @@ async fn an_embedded_store_moves_whole_with_its_open_work() {
     let (postgres, agent, port) = (Postgres::start(), Agent::start().await, free_port());
     let more = "escalate = [{ keywords = [\"human\"], to = \"owner_inbox\" }]\n[orgs.acme]\nprepaid = true\n\
                 [egress]\nallow = [\"127.0.0.1\"]\n[limits]\ndrain_timeout = \"1ms\"";
-    let (mut legate, app) = embedded_front(&agent.url, more).await;
+    on_embedded_store();
+    let (mut legate, app) = front(&agent.url, more).await;
     legate.ok("credit add acme 1000 --note start").await;
     legate.set_secret("kept", "a token").await;
     let push = json!({"taskPushNotificationConfig": {"url": format!("http://127.0.0.1:{port}")}});
@@ -135,4 +137,28 @@ async fn an_embedded_store_moves_whole_with_its_open_work() {
     app.wait_for(&waiting, "COMPLETED").await;
     until("the push comes", async || receiver.received().iter().any(|push| push.body.contains("COMPLETED"))).await;
     assert_eq!(legate.account("acme").await["reserved"], "0");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_new_month_has_a_new_budget_and_old_records_go_while_their_sums_stay() {
+    let agent = Agent::start().await;
+    let plan =
+        "[orgs.acme]\nplan = \"small\"\n[plans.small]\nmonthly_budget = \"0.5\"\n[limits]\ntask_retention = \"1s\"";
+    let Cluster { nodes, postgres } = &Cluster::start(1, &(entry("a", &agent.url) + plan)).await;
+    let app = nodes[0].caller("acme/app", "acme/a").await;
+    let send =
+        async || [app.send("hi").await, app.send("hi").await, app.send("hi").await].map(|sent| sent["error"].is_null());
+    assert_eq!(send().await, [true, true, false]);
+    let long_ago = "(500 * 86400000::bigint << 12)";
+    postgres.sql(&format!(
+        "UPDATE accounts SET month = month - 31; UPDATE daily_usage SET day = day - 500;
+         UPDATE runs SET id = id - {long_ago}; UPDATE digests SET run = run - {long_ago}"
+    ));
+    assert_eq!(send().await, [true, true, false]);
+    let left = "SELECT (SELECT count(*) FROM runs), (SELECT count(*) FROM digests), (SELECT count(*) FROM tasks)";
+    until("what is old has gone", async || postgres.sql(left) == "3|2|0").await;
+    let (months, account) = (nodes[0].json("usage --by month").await, nodes[0].account("acme").await);
+    assert_eq!((months.as_array().unwrap().len(), &months[0]["amount"]), (2, &json!("0.5")));
+    assert_eq!((&account["balance"], &account["spentThisMonth"]), (&json!("-1"), &json!("0.5")));
 }

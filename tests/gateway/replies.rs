@@ -46,6 +46,7 @@ async fn an_agent_that_answers_a_reply_with_the_old_question_is_followed_on() {
 
 #[tokio::test]
 async fn a_reply_whose_commit_fails_is_not_sent_and_can_be_retried() {
+    on_embedded_store();
     let agent = Agent::start().await;
     let (legate, app) = front(&agent.url, "").await;
     let asking = app.task("ask").await;

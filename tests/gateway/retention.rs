@@ -25,6 +25,7 @@ async fn ended_tasks_go_after_their_agents_retention_and_their_charges_stay() {
 
 #[tokio::test]
 async fn the_room_of_old_tasks_is_used_again() {
+    on_embedded_store();
     let agent = Agent::start().await;
     let (mut legate, app) = front(&agent.url, "task_retention = \"1s\"").await;
     let (text, mut sizes) = ("x".repeat(100_000), Vec::new());
@@ -40,6 +41,7 @@ async fn the_room_of_old_tasks_is_used_again() {
 
 #[tokio::test]
 async fn old_run_records_are_folded_into_totals_and_the_bill_stays_the_same() {
+    on_embedded_store();
     let agent = Agent::start().await;
     let (mut legate, app) = front(&agent.url, "").await;
     join_all(["done", "done", "reject", "done"].map(|text| app.task(text))).await;
@@ -87,6 +89,7 @@ async fn erasing_removes_content_from_the_files_and_keeps_the_charges() {
 
 #[tokio::test]
 async fn a_backup_taken_under_load_is_restored_whole() {
+    on_embedded_store();
     let agent = Agent::start().await;
     let (mut legate, app) = front(&agent.url, "token = { secret = \"t\" }").await;
     legate.set_secret("t", "a-token-to-keep").await;
@@ -110,6 +113,7 @@ async fn a_backup_taken_under_load_is_restored_whole() {
 
 #[tokio::test]
 async fn a_store_that_is_in_use_newer_or_not_ours_is_refused() {
+    on_embedded_store();
     let mut legate = Legate::start("").await;
     assert_has!(legate.fails("serve").await, "another gateway is using it");
     legate.ok("key list").await;
@@ -123,6 +127,7 @@ async fn a_store_that_is_in_use_newer_or_not_ours_is_refused() {
 
 #[tokio::test]
 async fn a_large_task_is_kept_listed_copied_and_erased_like_any_other() {
+    on_embedded_store();
     let agent = Agent::start().await;
     let (mut legate, app) = front(&agent.url, &(entry("b", &agent.url) + "task_retention = \"1s\"")).await;
     let large = |word: &str| word.repeat(50_000);

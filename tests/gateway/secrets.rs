@@ -79,6 +79,7 @@ async fn a_wrong_or_missing_master_key_stops_start_up() {
 
 #[tokio::test]
 async fn a_sealed_value_does_not_open_under_another_name() {
+    on_embedded_store();
     let (_agent, mut legate, _app) = with_token().await;
     legate.stop(Signal::SIGTERM).await;
     let store = rusqlite::Connection::open(legate.path("data/legate.db")).unwrap();
@@ -88,6 +89,7 @@ async fn a_sealed_value_does_not_open_under_another_name() {
 
 #[tokio::test]
 async fn rotation_replaces_the_key_in_the_file() {
+    on_embedded_store();
     let (agent, mut legate, app) = with_token().await;
     let old = fs::read_to_string(legate.path("legate.key")).unwrap();
     legate.ok("secret rotate").await;
@@ -104,6 +106,7 @@ async fn rotation_replaces_the_key_in_the_file() {
 
 #[tokio::test]
 async fn rotation_through_the_environment_takes_both_keys_and_then_one() {
+    on_embedded_store();
     let (agent, mut legate, app) = with_token().await;
     let (old, new) = (fs::read_to_string(legate.path("legate.key")).unwrap(), "cd".repeat(32));
     fs::remove_file(legate.path("legate.key")).unwrap();
@@ -121,6 +124,7 @@ async fn rotation_through_the_environment_takes_both_keys_and_then_one() {
 
 #[tokio::test]
 async fn rotation_survives_being_killed_halfway() {
+    on_embedded_store();
     let (agent, mut legate, app) = with_token().await;
     let keys = |legate: &Legate| fs::read_to_string(legate.path("legate.key")).unwrap().split(',').count();
     // With the store locked, the rotation stops between writing the new key and sealing with it.

@@ -25,7 +25,7 @@ inbound = ["acme/*"]
 escalate = [{{ keywords = ["human"], to = "email" }}]
 
 [channels.email."acme/support"]
-to = ["Support <support@acme.example>", "lead@acme.example"]
+to = ["gone@acme.example", "Support <support@acme.example>"]
 from = "Legate <legate@acme.example>"
 smtp = "{scheme}://localhost:{smtp_port}"
 """
@@ -36,6 +36,12 @@ HOSTILE = "A human, bitte schön\r\nBcc: thief@evil.example\r\n.\r\nQUIT\r\n<b>n
 class Mailbox:
     def __init__(self, refusals):
         self.refusals, self.mail = list(refusals), queue.Queue()
+
+    async def handle_RCPT(self, server, session, envelope, address, options):  # noqa: N802
+        if address.startswith("gone@"):
+            return "550 No such user"
+        envelope.rcpt_tos.append(address)
+        return "250 OK"
 
     async def handle_DATA(self, server, session, envelope):  # noqa: N802
         if self.refusals:
@@ -80,7 +86,7 @@ def serving(folder, security, refusals=()):
 def test_a_notice_is_plain_text_and_is_answered_by_its_link(tmp_path, security):
     with serving(tmp_path, security, ["451 Try again later"]) as (_, mail, call):
         recipients, notice = mail.get(timeout=30)
-        assert recipients == ["support@acme.example", "lead@acme.example"]
+        assert recipients == ["support@acme.example"]
         assert notice["Subject"].startswith("acme/app needs a person at acme/front")
         assert (notice.get_content_type(), notice["Bcc"]) == ("text/plain", None)
         text = notice.get_content().replace("\r\n", "\n")
@@ -93,7 +99,7 @@ def test_a_notice_is_plain_text_and_is_answered_by_its_link(tmp_path, security):
 
 
 @pytest.mark.parametrize(
-    ("security", "refusals", "listed"), [("stripped", [], "STARTTLS"), ("plain", ["550 No such user"], "given up")]
+    ("security", "refusals", "listed"), [("stripped", [], "STARTTLS"), ("plain", ["554 Not wanted"], "given up")]
 )
 def test_the_operator_sees_why_a_notice_was_not_sent(tmp_path, security, refusals, listed):
     with serving(tmp_path, security, refusals) as (gateway, mail, _):

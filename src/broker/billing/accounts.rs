@@ -14,11 +14,14 @@ use serde::{Deserialize, Serialize};
 use crate::broker::admission::refusal_for;
 use crate::broker::chain::Chain;
 use crate::config::Config;
-use crate::model::{Day, Id, Money, Rate, Reason, Refusal, RunRecord, Timestamp};
+use crate::model::{Day, Id, Money, Principal, Rate, Reason, Refusal, RunRecord, Timestamp};
 use crate::policy::Meter;
 use crate::store::{AccountName, Books, Ceilings, Funds, KeyRecord, Obstacle};
 
 type Table = HashMap<AccountName, Account, foldhash::fast::RandomState>;
+
+/// Each with how a refusal names its holder.
+type Rates<'a> = [Option<(AccountName, Rate, &'a str)>; 2];
 
 pub(in crate::broker) struct Accounts {
     table: Mutex<Table>,
@@ -93,16 +96,24 @@ impl Accounts {
         chain: &Arc<Chain>,
     ) -> Result<Option<Reservation>, Refusal> {
         let (caller, is_priced) = (&run.owner.caller, self.keeps_money && run.price > Money::ZERO);
-        let of_org = config.orgs.get(caller.org()).and_then(|org| org.plan.rate);
-        let of_key = key.and_then(|key| Some((AccountName::Key(key.id.as_str().into()), key.rate?, "this key")));
-        if !is_priced && of_org.is_none() && of_key.is_none() {
+        let rates = rates_for(config, key, caller);
+        if !is_priced && rates.iter().all(Option::is_none) {
             return Ok(None);
         }
         let mut table = self.table.lock();
         if is_priced && let Some(obstacle) = money_obstacle(&table, run, ceilings, chain) {
             return Err(refusal_for(obstacle, run, ceilings));
         }
-        let rates = [of_key, of_org.map(|rate| (AccountName::Org(caller.org().into()), rate, caller.org()))];
+        self.meter(&mut table, &rates, caller, self.keeps_money)?;
+        Ok(self.reserve_in(&mut table, run, chain))
+    }
+
+    /// In a cluster a call counts toward its rates only once the store has admitted it.
+    pub fn count(&self, config: &Config, key: Option<&KeyRecord>, caller: &Principal) -> Result<(), Refusal> {
+        self.meter(&mut self.table.lock(), &rates_for(config, key, caller), caller, true)
+    }
+
+    fn meter(&self, table: &mut Table, rates: &Rates<'_>, caller: &Principal, takes: bool) -> Result<(), Refusal> {
         for (name, rate, whose) in rates.iter().flatten() {
             let (now, share) = (Instant::now(), rate.shared_by(self.nodes.load(Ordering::Relaxed)));
             let meter = table.entry(name.clone()).or_default().meter.get_or_insert_with(|| Meter::new(now));
@@ -112,10 +123,10 @@ impl Accounts {
                 Refusal { retry_after: Some(seconds), ..refusal }
             })?;
         }
-        for (name, ..) in rates.iter().flatten() {
+        for (name, ..) in rates.iter().flatten().filter(|_| takes) {
             table.get_mut(name).into_iter().flat_map(|account| &mut account.meter).for_each(|meter| meter.take(caller));
         }
-        Ok(self.reserve_in(&mut table, run, chain))
+        Ok(())
     }
 
     /// For a run that an earlier gateway admitted.
@@ -191,6 +202,14 @@ impl Drop for Reservation {
             self.chain.add_cost(Money::ZERO - self.price);
         }
     }
+}
+
+fn rates_for<'a>(config: &Config, key: Option<&KeyRecord>, caller: &'a Principal) -> Rates<'a> {
+    let of_org = config.orgs.get(caller.org()).and_then(|org| org.plan.rate);
+    [
+        key.and_then(|key| key.rate.map(|rate| (AccountName::Key(key.id.as_str().into()), rate, "this key"))),
+        of_org.map(|rate| (AccountName::Org(caller.org().into()), rate, caller.org())),
+    ]
 }
 
 fn money_obstacle(table: &Table, run: &RunRecord, ceilings: &Ceilings, chain: &Chain) -> Option<Obstacle> {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use serde_json::value::to_raw_value;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
@@ -187,7 +188,7 @@ impl Broker {
             .lock()
             .insert(number, Asked { node, since: Instant::now(), next_place: 0, passed, answers: sender });
         let pending = Pending { broker: self.clone(), number, answers };
-        self.write_to(node, &Note::Ask(number, task, errand)).await?;
+        self.write_to(node, &Note::Ask(number, task, to_raw_value(&errand).unwrap_or_default())).await?;
         Ok(pending)
     }
 

@@ -24,7 +24,8 @@ const LETTER: &str = "letter between nodes";
 /// The number is the asker's own for the errand.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Note {
-    Ask(u64, Id, Errand),
+    /// The errand is read apart, so that one which cannot be is still answered.
+    Ask(u64, Id, Box<RawValue>),
     /// A letter whose commit seemed to fail is sent again, so each has its place.
     Answer {
         errand: u64,

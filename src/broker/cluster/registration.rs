@@ -1,6 +1,7 @@
 //! Committing a run before it is sent, so that every node knows it, and finding those of other nodes.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::sync::oneshot;
@@ -50,7 +51,10 @@ impl Broker {
         loop {
             let (task, record, resume) = (task.clone(), record.clone(), RunState::admitted(run).to_resume(run));
             match cluster.admit(Admission { task, record, digest, resume, ceilings: *ceilings }).await? {
-                None if registration.is_current() => return Ok(Ok(registration)),
+                None if registration.is_current() => {
+                    run.is_saved.store(true, Ordering::Relaxed);
+                    return Ok(Ok(registration));
+                }
                 None => return Err(Refusal::store_failing()),
                 Some(Obstacle::TurnTaken)
                     if run.standing.position.deadline.is_none_or(|end| Timestamp::now() < end) =>
@@ -92,6 +96,14 @@ impl Broker {
 impl Registration {
     pub fn begin(mut self) {
         self.withdrawal.clear();
+    }
+
+    /// Its run's record becomes that of the refusal.
+    pub fn withdraw(mut self, refusal: Refusal) -> Refusal {
+        if let Some(Change::PutRun { record, .. }) = self.withdrawal.first_mut() {
+            record.end = Some((RunOutcome::Refused(refusal.reason), Timestamp::now()));
+        }
+        refusal
     }
 
     pub fn is_current(&self) -> bool {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use serde_json::value::RawValue;
 use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -30,12 +31,12 @@ struct Asker {
 }
 
 impl Broker {
-    pub(super) fn serve_errand(self: &Arc<Self>, (node, number): (NodeId, u64), task: Id, errand: Errand) {
+    pub(super) fn serve_errand(self: &Arc<Self>, (node, number): (NodeId, u64), task: Id, errand: Box<RawValue>) {
         let mut asker = Asker { broker: self.clone(), node, errand: number, next_place: 0, passed: None };
         // Held until it is listed, so that it cannot end before.
         let mut serving = self.fellows.serving.lock();
         let served = tokio::spawn(async move {
-            let answer = asker.carry_out(task, errand).await.unwrap_or_else(Answer::Failed);
+            let answer = asker.carry_out(task, &errand).await.unwrap_or_else(Answer::Failed);
             asker.tell(answer).await;
             asker.broker.fellows.serving.lock().remove(&(node, number));
         });
@@ -56,9 +57,10 @@ impl Broker {
 }
 
 impl Asker {
-    async fn carry_out(&mut self, task: Id, errand: Errand) -> Result<Answer, Error> {
+    async fn carry_out(&mut self, task: Id, errand: &RawValue) -> Result<Answer, Error> {
         let broker = self.broker.clone();
-        match errand {
+        let unknown = |_| protocol::Code::Internal.error("The node that has this task does not understand the request");
+        match serde_json::from_str(errand.get()).map_err(unknown)? {
             Errand::Subscribe(until) => return self.watch(task, Manner::Streams(until), Command::Subscribe).await,
             Errand::Join(joiner, manner) => {
                 return self.watch(task, manner, |watcher| Command::Join(joiner, watcher)).await;

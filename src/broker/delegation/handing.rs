@@ -5,12 +5,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{Invocation, Method, Timeout, invalid};
+use crate::broker::handoff::{Origin, check_size};
 use crate::broker::tasks::task_not_found;
-use crate::model::{Channel, Handback, Handoff, Principal, Reason, Receiver, Releaser, Thread};
+use crate::model::{Channel, Handback, Handoff, Principal, Reason, Receiver, Releaser};
 use crate::protocol::{Code, Error};
-
-/// For all that is said with a request or a release, which is held in memory.
-const MOST_BYTES: usize = 16 * 1024;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -75,9 +73,7 @@ impl Method for Request {
         if !record.resumable {
             return Err(cannot("nobody can come back to this conversation, since an anonymous caller chose its id"));
         }
-        let thread =
-            Thread { owner: record.owner.clone(), agent: run.agent.clone(), context: record.task.context_id.clone() };
-        let usual = broker.new_handoff(first, thread, run.task, receiver);
+        let usual = broker.new_handoff(first, record.thread(), run.task, receiver);
         // The first agent may itself have been given the conversation at a lower price than its own.
         let paid = run
             .standing
@@ -109,18 +105,10 @@ impl Method for Release {
             run.standing.receives.as_ref().ok_or_else(|| cannot("this run's conversation was not handed to you"))?;
         let back = Handback { values: self.values.unwrap_or_default(), notes: self.context.unwrap_or_default() };
         check_size(json!(back.values).to_string().len() + back.notes.len())?;
-        match broker.release((&handoff.thread, handoff.id), Releaser::Receiver, back, None).await? {
+        match broker.release((&handoff.thread, handoff.id), Releaser::Receiver, back, &Origin::default()).await? {
             true => Ok(json!({"released": true})),
             false => Err(cannot("the conversation has already gone back, so its agent will not be told this")),
         }
-    }
-}
-
-fn check_size(bytes: usize) -> Result<(), Error> {
-    if bytes <= MOST_BYTES {
-        Ok(())
-    } else {
-        Err(Reason::TooLarge.because("a handoff's texts and values may have 16 KiB together").into())
     }
 }
 

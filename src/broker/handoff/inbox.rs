@@ -5,11 +5,11 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::transcript::{Reader, Turn};
-use super::{Listed, audit_record, audited};
+use super::{Listed, audit_record, audited, check_size};
 use crate::broker::Broker;
 use crate::channels::Handled;
 use crate::model::{
-    Handback, Handoff, Id, Principal, Reason, Receiver, Releaser, Reply, RunOutcome, RunRecord, Timestamp,
+    Handback, Handoff, Id, Principal, Reason, Receiver, Releaser, Reply, RunOutcome, RunRecord, Thread, Timestamp,
 };
 use crate::protocol::{Code, Error, Text};
 use crate::store::Order;
@@ -52,8 +52,9 @@ pub struct Conversation {
 /// Where a person's action comes from. The default is the operator.
 #[derive(Default)]
 pub struct Origin {
-    /// The destination that the conversation must still be at.
-    pub(super) at: Option<Principal>,
+    pub(super) place: String,
+    /// How often the conversation had been moved when the person was told of it.
+    pub(super) moves: Option<usize>,
     /// Makes it happen once, however often it is delivered.
     pub(super) cause: Option<Handled>,
     /// Whether the others at the destination have seen it.
@@ -81,11 +82,7 @@ impl Broker {
 
     pub async fn read_handoff(self: &Arc<Self>, id: Id) -> Result<Conversation, Error> {
         let handoff = self.open_handoff(id).await?;
-        let waiting = self.waiting_in(&handoff.thread).await?;
-        // To read a task has it saved, and one that has just begun to wait may not be yet.
-        for task in &waiting {
-            self.read_task_afresh(*task).await?;
-        }
+        let waiting = self.saved_waiting_in(&handoff.thread).await?;
         Ok(Conversation {
             entry: self.inbox_entry(&handoff, waiting.len()),
             turns: self.transcript(&handoff, Reader::Person, None).await?,
@@ -105,34 +102,37 @@ impl Broker {
         if text.trim().is_empty() {
             return Err(invalid("a reply needs text".into()));
         }
-        let reply =
-            Reply { id: self.ids.next(Timestamp::now()), text: text.into(), answers: self.waiting_in(&thread).await? };
-        let amended = self.amend_handoff((&thread, id), origin.cause.as_ref(), |handoff| {
-            origin.check(handoff)?;
-            handoff.unsent.push(reply.clone());
+        let amended = self.amend_handoff((&thread, id), origin, |handoff, waiting| {
+            let is_open = |task: &&Id| !handoff.unsent.iter().any(|reply| reply.answers.contains(task));
+            let answers = waiting.iter().filter(is_open).copied().collect();
+            let reply = Reply { id: self.ids.next(Timestamp::now()), text: text.into(), answers };
+            let record = audit_record(handoff, reply.id.serial(), RunOutcome::Answered);
+            let record = audited(RunRecord { step: Some(origin.step("by a person")), ..record });
+            let notice = self.reply_notice(handoff, &reply, origin.is_visible);
+            handoff.unsent.push(reply);
             if handoff.unsent.iter().map(|reply| reply.text.len()).sum::<usize>() > MOST_UNSENT_BYTES {
                 return Err(Reason::TooLarge
                     .because("the replies that the caller has not had may have 64 KiB together")
                     .into());
             }
-            Ok(self.reply_notice(handoff, &reply, origin.is_visible).into_iter().collect())
+            Ok([record].into_iter().chain(notice).collect())
         });
         amended.await?.then_some(()).ok_or_else(|| not_open(id))?;
         self.settle_waiting(&thread).await
     }
 
     pub async fn release_handoff(self: &Arc<Self>, id: Id, notes: String, origin: &Origin) -> Result<(), Error> {
+        check_size(notes.len())?;
         let (handoff, back) = (self.open_handoff(id).await?, Handback { notes, ..Handback::default() });
-        origin.check(&handoff)?;
-        self.release((&handoff.thread, id), Releaser::Owner, back, origin.cause.as_ref()).await.map(drop)
+        self.release((&handoff.thread, id), Releaser::Owner, back, origin).await.map(drop)
     }
 
     /// Goes on in a new thread at another destination. The old one says where, and takes no more replies.
     pub async fn move_handoff(self: &Arc<Self>, id: Id, to: &Principal, origin: &Origin) -> Result<(), Error> {
         let (open, directory) = (self.open_handoff(id).await?, self.directory.load_full());
+        let quoted = self.saved_waiting_in(&open.thread).await?;
         let turns = self.transcript(&open, Reader::Agent, None).await?;
-        let amended = self.amend_handoff((&open.thread, id), origin.cause.as_ref(), |handoff| {
-            origin.check(handoff)?;
+        let amended = self.amend_handoff((&open.thread, id), origin, |handoff, _| {
             let from = handoff
                 .destination
                 .clone()
@@ -145,10 +145,29 @@ impl Broker {
             (handoff.receiver, handoff.destination) = (Receiver::Person(destination.channel()), Some(to.clone()));
             handoff.moved_from.push(from);
             let record = audit_record(handoff, self.ids.next(Timestamp::now()).serial(), RunOutcome::HandedOff);
-            let record = audited(RunRecord { step: Some(format!("moved to {to}").into()), ..record });
+            let record = audited(RunRecord { step: Some(origin.step(&format!("moved to {to}"))), ..record });
             Ok([farewell, self.notice_with(handoff, &turns), Some(record)].into_iter().flatten().collect())
         });
-        amended.await?.then_some(()).ok_or_else(|| not_open(id))
+        amended.await?.then_some(()).ok_or_else(|| not_open(id))?;
+
+        // A message that came meanwhile may have been announced at the old destination.
+        let (moved, mut late) = (self.open_handoff(id).await?, Vec::new());
+        for task in self.waiting_in(&open.thread).await?.into_iter().filter(|task| !quoted.contains(task)) {
+            let record = self.read_task_afresh(task).await?;
+            late.extend(
+                record.and_then(|record| self.message_notice(&moved, task, record.task.history.last()?, late.len())),
+            );
+        }
+        Ok(self.outbox.commit_if(Vec::new(), late).await.map(drop)?)
+    }
+
+    /// To read a task has it saved, and one that has just begun to wait may not be yet.
+    async fn saved_waiting_in(self: &Arc<Self>, thread: &Thread) -> Result<Vec<Id>, Error> {
+        let waiting = self.waiting_in(thread).await?;
+        for task in &waiting {
+            self.read_task_afresh(*task).await?;
+        }
+        Ok(waiting)
     }
 
     pub(super) async fn open_handoff(&self, id: Id) -> Result<Handoff, Error> {
@@ -178,11 +197,17 @@ impl Broker {
 }
 
 impl Origin {
-    fn check(&self, handoff: &Handoff) -> Result<(), Error> {
-        match handoff.destination.as_ref().filter(|now| self.at.as_ref().is_some_and(|at| at != *now)) {
-            Some(now) => Err(invalid(format!("the conversation has moved to {now}"))),
+    pub(super) fn check(&self, handoff: &Handoff) -> Result<(), Error> {
+        match handoff.destination.as_ref().filter(|_| self.moves.is_some_and(|moves| moves != handoff.moved_from.len()))
+        {
+            Some(now) => Err(invalid(format!("the conversation has moved to {now}, where it has a newer thread"))),
             None => Ok(()),
         }
+    }
+
+    /// For the audit trail.
+    pub(super) fn step(&self, what: &str) -> Text {
+        format!("{what} {}", self.place).trim_end().into()
     }
 }
 

@@ -33,7 +33,15 @@ impl Broker {
         };
         let is_genuine = bool::from(self.link_token(&handoff, expires).as_bytes().ct_eq(token.as_bytes()));
         let cause = Some(Handled(format!("{id} form {:x}", xxhash_rust::xxh3::xxh3_128(submission.as_bytes()))));
-        Ok(is_genuine.then_some((id, Origin { at: handoff.destination, cause, is_visible: false })))
+        Ok(is_genuine.then_some((
+            id,
+            Origin {
+                place: "on the reply page".into(),
+                moves: Some(handoff.moved_from.len()),
+                cause,
+                is_visible: false,
+            },
+        )))
     }
 
     /// It is bound to the destination, so a move ends the links that were sent before it.

@@ -25,7 +25,9 @@ pub(super) use waiting::Waiting;
 use super::Broker;
 use super::open_runs::OpenRun;
 use crate::channels::Handled;
-use crate::model::{Handback, Handoff, Id, Money, Owner, Release, Releaser, RunOutcome, RunRecord, Thread, Timestamp};
+use crate::model::{
+    Handback, Handoff, Id, Money, Owner, Reason, Release, Releaser, RunOutcome, RunRecord, Thread, Timestamp,
+};
 use crate::protocol::{Error, Message};
 use crate::store::{Change, Filed, First, Stored};
 
@@ -101,35 +103,34 @@ impl Broker {
         (thread, id): (&Thread, Id),
         by: Releaser,
         back: Handback,
-        cause: Option<&Handled>,
+        origin: &Origin,
     ) -> Result<bool, Error> {
-        let amended =
-            self.amend_handoff((thread, id), cause, |handoff| Ok(self.end_handoff(handoff, by, back.clone())));
-        let is_released = amended.await?;
+        let ending = |handoff: &mut Handoff, _: &[Id]| Ok(self.end_handoff(handoff, by, back.clone(), origin));
+        let is_released = self.amend_handoff((thread, id), origin, ending).await?;
         self.settle_waiting(thread).await.map(|_| is_released)
     }
 
-    fn end_handoff(&self, handoff: &mut Handoff, by: Releaser, back: Handback) -> Vec<Change> {
+    fn end_handoff(&self, handoff: &mut Handoff, by: Releaser, back: Handback, origin: &Origin) -> Vec<Change> {
         let serial = self.ids.next(Timestamp::now()).serial();
         handoff.release = Some(Release { serial, by, handback: handoff.untold.clone().updated_by(back) });
-        let step = Some(format!("by {by:?}").to_lowercase().into());
+        let step = Some(origin.step(&format!("by {by:?}").to_lowercase()));
         let record = RunRecord { step, ..audit_record(handoff, serial, RunOutcome::Released) };
         let mut changes = vec![Listed::from(&*handoff).delete(), audited(record)];
         changes.extend(self.closing_notice(handoff, by));
         changes
     }
 
-    /// Commits what `change` does to an open handoff, with what else it returns, and only once for each `cause`.
-    /// False if the handoff is not open.
+    /// Commits what `change` does to an open handoff, with what else it returns, and only once for each cause.
+    /// It is also given the tasks that wait. False if the handoff is not open.
     async fn amend_handoff(
         self: &Arc<Self>,
         (thread, id): (&Thread, Id),
-        cause: Option<&Handled>,
-        change: impl Fn(&mut Handoff) -> Result<Vec<Change>, Error>,
+        origin: &Origin,
+        change: impl Fn(&mut Handoff, &[Id]) -> Result<Vec<Change>, Error>,
     ) -> Result<bool, Error> {
         loop {
             let latest = self.latest_handoff(thread).await?;
-            if let Some(cause) = cause
+            if let Some(cause) = &origin.cause
                 && self.store.get::<Handled>(&cause.key()).await?.is_some()
             {
                 return Ok(true);
@@ -138,15 +139,22 @@ impl Broker {
             else {
                 return Ok(false);
             };
-            let mut changes = change(&mut handoff)?;
+            origin.check(&handoff)?;
+            let mut changes = change(&mut handoff, &self.waiting_in(thread).await?)?;
             // Whoever tends it finishes the work, should this gateway stop before it has.
             handoff.look_again = handoff.look_again.min(Timestamp::now() + upkeep::SECOND_LOOK);
-            changes.extend([handoff.put()].into_iter().chain(cause.map(Filed::put)));
+            changes.extend([handoff.put()].into_iter().chain(origin.cause.as_ref().map(Filed::put)));
             if self.outbox.commit_if(vec![unchanged], changes).await? {
                 return Ok(true);
             }
         }
     }
+}
+
+/// For all that is said with a request or a release, which goes with each run of the handoff.
+pub(super) fn check_size(bytes: usize) -> Result<(), Error> {
+    let too_large = || Reason::TooLarge.because("a handoff's texts and values may have 16 KiB together").into();
+    if bytes <= 16 * 1024 { Ok(()) } else { Err(too_large()) }
 }
 
 /// It is from the first agent to the receiver, or to itself where a person receives.

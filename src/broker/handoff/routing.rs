@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use serde_json::value::to_raw_value;
 
+use super::Origin;
 use super::relay::as_fault;
 use crate::broker::open_runs::OpenRun;
 use crate::broker::{Broker, Call};
@@ -134,9 +135,10 @@ impl Broker {
                 }
                 self.hand_off(Handoff::clone(new), run, Some(message)).await.map(drop)
             }
-            Some(Detour::Back(open)) => {
-                self.release((&open.thread, open.id), Releaser::Caller, Handback::default(), None).await.map(drop)
-            }
+            Some(Detour::Back(open)) => self
+                .release((&open.thread, open.id), Releaser::Caller, Handback::default(), &Origin::default())
+                .await
+                .map(drop),
             _ => Ok(()),
         }
     }

@@ -4,9 +4,9 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Listed, audit_record, audited};
+use super::{Listed, Origin, audit_record, audited};
 use crate::broker::Broker;
-use crate::model::{Handback, Handoff, Id, Principal, Releaser, RunOutcome, RunRecord, Timestamp};
+use crate::model::{Handback, Handoff, Id, Principal, Releaser, RunOutcome, RunRecord, Thread, Timestamp};
 use crate::protocol::Error;
 use crate::store::{self, Filed, Order, Store, Stored};
 
@@ -39,7 +39,8 @@ impl Broker {
                 false => now + self.directory.load().config.limits.task_retention.0 / 10,
                 true if ends > now => ends,
                 true => {
-                    changes = self.end_handoff(&mut handoff, Releaser::Timeout, Handback::default());
+                    changes =
+                        self.end_handoff(&mut handoff, Releaser::Timeout, Handback::default(), &Origin::default());
                     now
                 }
             };
@@ -48,6 +49,17 @@ impl Broker {
             self.outbox.commit_if(vec![unchanged], changes).await?;
         }
         Ok(())
+    }
+
+    /// After a task of the conversation was erased: a notice that has not left may quote it.
+    pub(in crate::broker) async fn requote(self: &Arc<Self>, thread: &Thread) -> Result<(), Error> {
+        let Some(handoff) = self.latest_handoff(thread).await? else { return Ok(()) };
+        let mut is_owed = false;
+        for destination in handoff.moved_from.iter().chain(&handoff.destination) {
+            is_owed |= self.post_office.withdraw_openings(destination, handoff.id).await?;
+        }
+        let again = if is_owed && handoff.is_open() { self.opening_notice(&handoff, None).await? } else { None };
+        Ok(self.outbox.commit_if(Vec::new(), Vec::from_iter(again)).await.map(drop)?)
     }
 
     pub(in crate::broker) async fn forget_handoffs(
@@ -63,7 +75,8 @@ impl Broker {
                 let ending = || audit_record(handoff, self.ids.next(Timestamp::now()).serial(), RunOutcome::Released);
                 let mut changes = vec![handoff.delete(), Listed::from(&handoff.value).delete()];
                 changes.extend(handoff.is_open().then(ending).map(audited));
-                self.store.commit(changes).await?;
+                changes.extend(self.closing_notice(handoff, Releaser::Owner).filter(|_| handoff.is_open()));
+                self.outbox.commit_if(Vec::new(), changes).await?;
                 self.settle_waiting(&handoff.thread).await?;
             }
         }

@@ -70,13 +70,19 @@ impl Broker {
         task: Id,
         message: &Message,
     ) -> Result<Vec<Reply>, Error> {
-        let (waiting, open) =
-            (Waiting::new(thread, task), self.latest_handoff(thread).await?.filter(|latest| latest.is_open()));
-        let notice = open.as_ref().and_then(|handoff| self.message_notice(handoff, task, message));
-        // It is there already after a restart, and for the message with which its handoff began.
-        self.outbox.commit_if(vec![waiting.is_new()], [waiting.put()].into_iter().chain(notice).collect()).await?;
-        let unsent = open.into_iter().flat_map(|handoff| handoff.value.unsent);
-        Ok(unsent.filter(|reply| !reply.answers.contains(&task)).collect())
+        let waiting = Waiting::new(thread, task);
+        loop {
+            let open = self.latest_handoff(thread).await?.filter(|latest| latest.is_open());
+            let others = self.waiting_in(thread).await?;
+            let notice = open.as_ref().and_then(|handoff| self.message_notice(handoff, task, message, others.len()));
+            let (expected, changes) =
+                (open.iter().map(|open| open.unchanged.clone()), [waiting.put()].into_iter().chain(notice));
+            // It is there already after a restart, and for the message with which its handoff began.
+            if others.contains(&task) || self.outbox.commit_if(expected.collect(), changes.collect()).await? {
+                let unsent = open.into_iter().flat_map(|handoff| handoff.value.unsent);
+                return Ok(unsent.filter(|reply| !reply.answers.contains(&task)).collect());
+            }
+        }
     }
 
     /// Answers the messages that have a reply, and turns away those that can get none. Returns how many were answered.
@@ -92,9 +98,11 @@ impl Broker {
             let answer = joined(&unsent[..count], "answer");
             let end = match answer.clone() {
                 None if is_with_person => continue,
-                None => status(TaskState::Rejected, Some(Message::new(Role::Agent, UNANSWERED))),
-                answer => status(TaskState::Completed, answer),
+                None => Status::new(TaskState::Rejected, Some(Message::new(Role::Agent, UNANSWERED))),
+                answer => Status::new(TaskState::Completed, answer),
             };
+            // Without an id it could not be written to another node.
+            let end = Event::Status(StatusUpdate { task_id: task.to_text(), status: end, ..StatusUpdate::default() });
             let said = match self.ask(task, |responder| Command::Observe(Some(end), responder)).await {
                 Err(error) if error.is(Code::TaskNotFound) => None,
                 ended => ended?.status.message.as_ref().map(|said| said.message_id.clone()),

@@ -15,7 +15,7 @@ impl Keeper {
     /// The first event of a run decides, since an agent may answer a reply with a new task.
     pub(super) fn learn_ids(&mut self, event: &Event, is_first: bool) {
         let (task, context) = event.ids();
-        let task = if matches!(event, Event::Message(_)) { "" } else { task };
+        let task = if matches!(event, Event::Message(_)) || task == self.record.task.id { "" } else { task };
         let mut has_changed = false;
         for (known, given) in [(&mut self.record.agent_task, task), (&mut self.record.agent_context, context)] {
             if !given.is_empty() && (known.is_none() || is_first && known.as_deref() != Some(given)) {

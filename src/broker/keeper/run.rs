@@ -261,6 +261,8 @@ impl Keeper {
         }
         registration.into_iter().for_each(|registration| registration.begin());
         let mut run = Box::new(Run::new(permit, record, claim, First::Yes));
+        // Its admission may be in the store, but its message is not.
+        run.permit.run.is_saved.store(false, Ordering::Relaxed);
         run.announce_at = Some(run.began + GRACE);
         run.sender = match watcher {
             Watcher::Waiter { returns_early: true, .. } => Sender::ReturnsEarly,

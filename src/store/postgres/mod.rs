@@ -156,6 +156,10 @@ impl Store for PostgresStore {
                     ) AS first WHERE before < $3)) ORDER BY id";
                 self.all(sql, &[&lane.as_bytes(), &row_limit(limit), &row_limit(DELIVERY_BYTES)]).await?
             }
+            DeliveryQuery::All { lane } => {
+                let sql = "SELECT deliveries FROM deliveries WHERE lane = $1 ORDER BY id LIMIT $2";
+                self.all(sql, &[&lane.as_bytes(), &row_limit(limit)]).await?
+            }
             DeliveryQuery::Troubled { after } => {
                 let sql = "SELECT (id, nonce, lane, task, task_nonce, attempts, due, give_up_at, last_error, destination, '')::deliveries
                            FROM deliveries WHERE id > $1 AND last_error IS NOT NULL ORDER BY id LIMIT $2";

@@ -13,6 +13,7 @@ pub(super) const COLUMNS: &str =
 pub(super) fn list(db: &Connection, query: &DeliveryQuery, limit: usize) -> Result<Vec<Delivery>> {
     let (body, condition, value): (_, _, rusqlite::types::Value) = match query {
         DeliveryQuery::Pending { lane } => ("body", "lane = ? AND (due IS NULL) = 0", lane.to_string().into()),
+        DeliveryQuery::All { lane } => ("body", "lane = ?", lane.to_string().into()),
         DeliveryQuery::Troubled { after } => {
             ("x''", "id > ? AND last_error IS NOT NULL", after.map_or(0, Id::serial).into())
         }
@@ -21,7 +22,7 @@ pub(super) fn list(db: &Connection, query: &DeliveryQuery, limit: usize) -> Resu
         db.prepare_cached(&format!("SELECT {COLUMNS}, {body} FROM deliveries WHERE {condition} ORDER BY id LIMIT ?"))?;
     let mut rows = statement.query(params![value, row_limit(limit)])?;
     let (mut deliveries, mut bytes) = (Vec::new(), 0);
-    while bytes < DELIVERY_BYTES
+    while (bytes < DELIVERY_BYTES || matches!(query, DeliveryQuery::All { .. }))
         && let Some(row) = rows.next()?
     {
         let delivery = delivery_from(row)?;

@@ -35,15 +35,16 @@ pub struct Output {
 impl Legate {
     /// With no file and no process yet.
     pub fn new() -> Self {
-        let mut legate = Self::embedded();
-        legate.database = Database::of_suite();
-        legate
-    }
-
-    /// The same, on the embedded store whichever the suite runs on.
-    pub fn embedded() -> Self {
         let (server, environment, url) = Default::default();
-        Self { folder: TempDir::new().unwrap(), process: None, database: None, server, environment, prelude: ":", url }
+        Self {
+            folder: TempDir::new().unwrap(),
+            process: None,
+            database: Database::of_suite(),
+            server,
+            environment,
+            prelude: ":",
+            url,
+        }
     }
 
     pub async fn start(config: &str) -> Self {
@@ -198,6 +199,13 @@ impl Legate {
 
     pub async fn charged_calls(&self) -> u64 {
         self.json("usage").await.as_array().unwrap().iter().map(|row| row["calls"].as_u64().unwrap()).sum()
+    }
+
+    pub fn rows_in(&self, table: &str) -> i64 {
+        let count = format!("SELECT count(*) FROM {table}");
+        let embedded =
+            || rusqlite::Connection::open(self.path("data/legate.db"))?.query_row(&count, [], |row| row.get(0));
+        self.database.as_ref().map_or_else(|| embedded().unwrap(), |database| database.sql(&count).parse().unwrap())
     }
 
     /// Whether any file of the store holds `text`.

@@ -27,7 +27,7 @@ pub use gateway::Legate;
 pub use issuer::{Issuer, SigningKey, changed, claims_of, seconds_now, signing_input};
 pub use operations::Team;
 pub use partners::Partner;
-pub use postgres::{Cluster, MASTER_KEY, Postgres};
+pub use postgres::{Cluster, MASTER_KEY, Postgres, on_embedded_store};
 pub use proxy::Proxy;
 pub use serde_json::{Value, json};
 pub use server::{Received, Reply, Server, card, free_port};
@@ -80,17 +80,7 @@ pub async fn open_run(caller: &Caller, agent: &Agent) -> Caller {
 
 /// A gateway with one agent, `acme/a`, and the caller `acme/app`. `more` goes on after the agent's entry.
 pub async fn front(url: &str, more: &str) -> (Legate, Caller) {
-    in_front(Legate::new(), url, more).await
-}
-
-/// The same, for a test of the embedded store's own files.
-pub async fn embedded_front(url: &str, more: &str) -> (Legate, Caller) {
-    in_front(Legate::embedded(), url, more).await
-}
-
-async fn in_front(mut legate: Legate, url: &str, more: &str) -> (Legate, Caller) {
-    legate.configure(&format!("{}{more}", entry("a", url)));
-    legate.serve().await;
+    let legate = Legate::start(&format!("{}{more}", entry("a", url))).await;
     let caller = legate.caller("acme/app", "acme/a").await;
     (legate, caller)
 }

@@ -1,5 +1,6 @@
 //! Real PostgreSQL servers and databases, and gateways that share one.
 
+use std::cell::Cell;
 use std::os::unix::fs::chown;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -14,6 +15,13 @@ use super::{Caller, Legate, free_port, until};
 /// Names a server on which every gateway of the suite gets a database of its own, in place of the embedded store.
 const SUITE_SERVER: &str = "LEGATE_TEST_POSTGRES";
 pub const MASTER_KEY: &str = "1111111111111111111111111111111111111111111111111111111111111111";
+
+thread_local!(static IS_EMBEDDED: Cell<bool> = const { Cell::new(false) });
+
+/// For a test that reaches into the embedded store's files: it uses that store, whichever the suite runs on.
+pub fn on_embedded_store() {
+    IS_EMBEDDED.set(true);
+}
 
 /// A server that a test has to itself, and may stop.
 pub struct Postgres {
@@ -104,13 +112,20 @@ impl Drop for Postgres {
 
 impl Database {
     pub fn of_suite() -> Option<Self> {
-        let (server, name) = (std::env::var(SUITE_SERVER).ok()?, format!("test_{}", rand::random::<u64>()));
+        let (server, name) = (
+            std::env::var(SUITE_SERVER).ok().filter(|_| !IS_EMBEDDED.get())?,
+            format!("test_{}", rand::random::<u64>()),
+        );
         sql(&format!("{server}/postgres"), &format!("CREATE DATABASE {name}"));
         Some(Self { server, name })
     }
 
     pub fn url(&self) -> String {
         format!("{}/{}", self.server, self.name)
+    }
+
+    pub fn sql(&self, statement: &str) -> String {
+        sql(&self.url(), statement)
     }
 
     pub fn holds(&self, text: &str) -> bool {
@@ -145,8 +160,18 @@ impl Cluster {
 }
 
 impl Legate {
+    pub async fn readiness(&self) -> u16 {
+        let url = format!("http://{}/readyz", std::fs::read_to_string(self.path("data/admin-address")).unwrap());
+        Caller::new(&url).get("").await.status().as_u16()
+    }
+
+    pub async fn until_ready(&self) {
+        until("it is ready", async || self.readiness().await == 200).await;
+    }
+
     pub fn node_of(postgres: &Postgres, config: &str) -> Self {
-        let mut node = Self::embedded();
+        on_embedded_store();
+        let mut node = Self::new();
         node.server = format!("database_url = \"{}\"\npublic_url = \"http://gateway.test\"\n", postgres.url());
         node.environment.push(("LEGATE_MASTER_KEY", MASTER_KEY.into()));
         node.configure(config);

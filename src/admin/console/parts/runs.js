@@ -17,6 +17,7 @@ export const OUTCOMES = {
   rejected: ["bad", "Rejected"],
   canceled: ["plain", "Canceled"],
   "handed-off": ["plain", "Handed off"],
+  answered: ["plain", "Answered"],
   released: ["plain", "Released"],
 };
 
