@@ -12,8 +12,9 @@ use tokio_util::task::TaskTracker;
 use crate::admin::Admin;
 use crate::broker::Broker;
 use crate::config::{Billing, Config, DatabaseUrl, Kind, Location, Server, Span, TokenSource};
-use crate::edge::{Edge, Listener, Tls, server_config};
+use crate::edge::{Edge, Listener, Tls, follow_renewals, server_config};
 use crate::model::{NameError, Principal};
+use crate::outbox::export_spans;
 use crate::store::{Access, Change, PostgresStore, SqliteStore, Store, StoreError};
 use crate::upstream::http::Trust;
 use crate::upstream::{Agent, Credential, Directory, Supplies};
@@ -119,6 +120,8 @@ impl GatewayBuilder {
         services.spawn(admin_listener.serve(admin, broker.directory.clone(), stop.clone()));
         services.spawn(stop.clone().run_until_cancelled_owned(broker.clone().keep_house()));
         services.spawn(stop.clone().run_until_cancelled_owned(broker.clone().keep_in_touch(secrets.clone())));
+        services.spawn(export_spans(broker.directory.clone(), stop.clone()));
+        services.spawn(stop.clone().run_until_cancelled_owned(follow_renewals(tls.clone(), broker.directory.clone())));
         services.close();
         Ok(Gateway { broker, secrets, supplies, server, tls, admin_address, stop: stop.drop_guard(), services })
     }
@@ -174,10 +177,11 @@ impl Gateway {
         warn_about(&config, &self.secrets);
         let directory =
             Directory::new(config, &self.supplies, Some(&self.broker.directory.load())).map_err(GatewayError)?;
-        if let Some(renewed) = tls_for(&directory.config.server, &directory)?.filter(|_| self.server.tls.is_some()) {
-            self.tls.store(Some(renewed));
-        }
+        let renewed = tls_for(&directory.config.server, &directory)?.filter(|_| self.server.tls.is_some());
         self.broker.reconfigure(directory);
+        if renewed.is_some() {
+            self.tls.store(renewed);
+        }
         Ok(())
     }
 
@@ -259,7 +263,7 @@ fn warn_about(config: &Config, secrets: &Secrets) {
         }
     };
     for agent in config.agents.values() {
-        let Location::Remote(remote) = &agent.location else { continue };
+        let Some(remote) = agent.location.remote() else { continue };
         let kind = if agent.kind == Kind::Peer { "peer" } else { "agent" };
         remote
             .sources()
@@ -271,6 +275,8 @@ fn warn_about(config: &Config, secrets: &Secrets) {
     let Billing { stripe, cloudevents, .. } = &config.billing;
     let exports = stripe.iter().map(|stripe| &stripe.token).chain(cloudevents.iter().flat_map(|events| &events.token));
     exports.for_each(|source| warn_if_unset(source, &|| "charges are not exported".into()));
+    let collector = config.telemetry.otlp.iter().flat_map(|otlp| &otlp.token);
+    collector.for_each(|source| warn_if_unset(source, &|| "spans are not exported".into()));
 }
 
 impl From<VaultError> for GatewayError {

@@ -44,6 +44,8 @@ pub mod protocol;
 
 pub mod config;
 
+mod telemetry;
+
 mod policy;
 
 mod store;

@@ -7,6 +7,7 @@ mod assets;
 mod browser;
 mod graph;
 mod methods;
+mod probes;
 mod records;
 mod scope;
 mod spending;
@@ -104,6 +105,9 @@ impl Admin {
 
 impl Handler for Admin {
     async fn handle(self: Arc<Self>, request: Request<Incoming>) -> Response<Body> {
+        if let Some(response) = probes::answer(&self.broker, &request) {
+            return response;
+        }
         let (head, body) = request.into_parts();
         let mut response = self.route(head, body).await.unwrap_or_else(|Rejection(status, why)| plain(status, why));
         browser::protect(response.headers_mut());

@@ -13,7 +13,7 @@ use crate::model::{Money, Principal, Reason, Refusal, RunOutcome, RunRecord, Tim
 use crate::policy::{self, Ask, Position};
 use crate::protocol::Error;
 use crate::store::{Ceilings, Change, First, Obstacle};
-use crate::upstream::{Directory, Target, TraceId};
+use crate::upstream::{Directory, Target};
 use crate::vault::{Token, TokenKind};
 
 /// Why policy does not allow a call. `None` if there is no such agent.
@@ -162,7 +162,7 @@ impl Broker {
                 .flat_map(|run| run.standing.runs_above.iter().copied().chain([run.serial]))
                 .collect(),
             began_unlinked: claim.began_unlinked,
-            trace: parent.as_ref().map(|run| run.standing.trace).or(call.trace).unwrap_or_else(TraceId::random),
+            trace: call.new_span(config),
             token: token_hash,
             is_awaited: blocks,
             detour: detour.cloned(),
@@ -178,9 +178,6 @@ impl Broker {
     /// Anonymous callers leave none, or anyone could fill the disk.
     async fn record_refusal(self: &Arc<Self>, directory: &Directory, call: &Call, reason: Reason) {
         let Caller { claim, run, .. } = &call.caller;
-        if claim.owner.caller.is_anonymous() || !self.store.is_writable() {
-            return;
-        }
         let depth = match run {
             Some(parent) => parent.standing.position.depth + u32::from(!parent.standing.position.is_no_hop),
             None if claim.began_unlinked => self.open_runs.lock().unlinked_depth(&call.caller),
@@ -191,6 +188,10 @@ impl Broker {
         let now = Timestamp::now();
         let record = run_record(call, self.ids.next(now).serial(), depth.max(stated_depth.unwrap_or(0)));
         let record = RunRecord { end: Some((RunOutcome::Refused(reason), now)), ..record };
+        super::observing::observe_refusal(directory, call, &record, reason);
+        if claim.owner.caller.is_anonymous() || !self.store.is_writable() {
+            return;
+        }
         if let Some(parent) = run {
             self.wait_until_saved(parent).await;
         }

@@ -11,9 +11,10 @@ use super::open_runs::OpenRun;
 use super::{Broker, Reply};
 use crate::model::{Handoff, Lease, Owner, Principal, Reason, Refusal};
 use crate::policy::{Claim, Narrowing, Position};
-use crate::protocol::{Answer, Code, Error, Event, Message, Request, SendRequest, Text};
+use crate::protocol::{Answer, Code, Error, Event, Message, Operation, Request, SendRequest, Text};
 use crate::store::{Activity, KeyRecord, RunName};
-use crate::upstream::{Delegator, LEGATE_DEPTH, Passed, TRACEPARENT, TraceId};
+use crate::telemetry::TraceContext;
+use crate::upstream::{Delegator, LEGATE_DEPTH, Passed, TRACEPARENT};
 use crate::vault::{Token, TokenHash};
 
 /// Only [`Broker::authenticate`] makes one.
@@ -34,7 +35,9 @@ pub struct Call {
     pub agent: Principal,
     /// The `Legate-Depth` that came with it.
     pub stated_depth: Option<u32>,
-    pub trace: Option<TraceId>,
+    pub trace: Option<TraceContext>,
+    /// What it asks for, which names its span.
+    pub operation: Operation,
     pub passed: Option<Arc<Passed>>,
     /// For a call by one of the broker's own operations.
     pub terms: Option<Box<Terms>>,
@@ -82,7 +85,16 @@ impl Caller {
 impl Call {
     /// A call that came with no headers.
     pub fn new(caller: Caller, agent: Principal, lease: Lease) -> Self {
-        Self { caller, agent, stated_depth: None, trace: None, passed: None, terms: None, lease }
+        Self {
+            caller,
+            agent,
+            stated_depth: None,
+            trace: None,
+            operation: Operation::SendMessage,
+            passed: None,
+            terms: None,
+            lease,
+        }
     }
 
     pub(super) fn step(&self) -> Option<&Text> {
@@ -129,7 +141,7 @@ impl Broker {
         let directory = self.directory.load();
         Call {
             stated_depth: headers.get_all(LEGATE_DEPTH).iter().filter_map(|value| depth(value.as_bytes())).max(),
-            trace: headers.get(TRACEPARENT).and_then(|value| TraceId::from_traceparent(value.as_bytes())),
+            trace: headers.get(TRACEPARENT).and_then(|value| TraceContext::from_traceparent(value.as_bytes())),
             passed: directory
                 .target(&agent)
                 .and_then(|target| Passed::from_request(headers, &target.config.forward_headers)),

@@ -151,7 +151,7 @@ fn no_card(fault: &Fault, agent: &Principal) -> Refusal {
 }
 
 fn dialled_hosts(location: &Location) -> Vec<String> {
-    let Location::Remote(remote) = location else { return Vec::new() };
-    let urls = [Some(&remote.url), remote.card_url.as_ref(), remote.endpoint.as_ref()];
-    urls.into_iter().flatten().filter_map(|url| Some(url.host_str()?.to_owned())).collect()
+    let replicas = location.replicas().iter();
+    let urls = replicas.flat_map(|remote| [Some(&remote.url), remote.card_url.as_ref(), remote.endpoint.as_ref()]);
+    urls.flatten().filter_map(|url| Some(url.host_str()?.to_owned())).collect()
 }

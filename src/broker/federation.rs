@@ -155,6 +155,7 @@ impl Broker {
         Behalf {
             passed: call.passed.clone(),
             voucher: voucher.map(|voucher| Arc::new(Voucher { trail: trail.cloned().unwrap_or_default(), ..voucher })),
+            replica: None,
         }
     }
 

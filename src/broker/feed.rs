@@ -9,9 +9,10 @@ use parking_lot::Mutex;
 
 use crate::model::Reason;
 use crate::protocol::{Error, Event};
+use crate::telemetry::OpenStream;
 
 /// The reading end.
-pub struct Feed(Arc<Mutex<Shared>>);
+pub struct Feed(Arc<Mutex<Shared>>, Option<OpenStream>);
 
 /// The writing end, which never waits for the reader.
 pub(super) struct FeedWriter(Arc<Mutex<Shared>>);
@@ -34,10 +35,14 @@ struct Shared {
 
 pub(super) fn feed() -> (FeedWriter, Feed) {
     let shared = Arc::<Mutex<Shared>>::default();
-    (FeedWriter(shared.clone()), Feed(shared))
+    (FeedWriter(shared.clone()), Feed(shared, None))
 }
 
 impl Feed {
+    pub(super) fn count_as(&mut self, stream: OpenStream) {
+        self.1 = Some(stream);
+    }
+
     pub fn poll_news(&mut self, cx: &mut Context<'_>) -> Poll<News> {
         let mut shared = self.0.lock();
         if shared.news.events.is_empty() && shared.news.end.is_none() {

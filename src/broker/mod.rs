@@ -14,6 +14,7 @@ mod handoff;
 mod identity;
 mod keeper;
 mod lifecycle;
+mod observing;
 mod open_runs;
 mod operator;
 mod push;
@@ -89,7 +90,8 @@ pub enum Reply {
 
 impl Broker {
     /// Dropping the future cancels nothing that has been admitted.
-    pub async fn handle(self: &Arc<Self>, call: Call, request: Request) -> Result<Reply, Error> {
+    pub async fn handle(self: &Arc<Self>, mut call: Call, request: Request) -> Result<Reply, Error> {
+        call.operation = request.operation();
         let directory = self.directory.load_full();
         let target = match self.authorize(&directory, &call.caller, &call.agent) {
             Ok(target) => target,
@@ -99,9 +101,16 @@ impl Broker {
         // The rarer operations are boxed, so that the common ones do not carry their size.
         let answer = match request {
             Request::Send(request) => return self.send(&directory, Some(target), call, request, false).await,
-            Request::Stream(request) => return self.send(&directory, Some(target), call, request, true).await,
+            Request::Stream(request) => {
+                return self
+                    .send(&directory, Some(target), call, request, true)
+                    .await
+                    .map(|reply| reply.counted(&directory));
+            }
             Request::Subscribe { id, through_interruptions } => {
-                return Box::pin(self.subscribe(&call, &id, through_interruptions)).await;
+                return Box::pin(self.subscribe(&call, &id, through_interruptions))
+                    .await
+                    .map(|reply| reply.counted(&directory));
             }
             Request::GetTask { id, history_length } => {
                 Answer::Task(TaskView { task: self.followed_task(&call, &id).await?.task.clone(), history_length })

@@ -14,7 +14,7 @@ use super::chain::Chain;
 use super::handoff::Detour;
 use crate::model::{Handoff, Id, Owner, Principal, RunRecord};
 use crate::policy::{Position, unlinked_depth};
-use crate::upstream::TraceId;
+use crate::telemetry::TraceContext;
 use crate::vault::TokenHash;
 
 #[derive(Default)]
@@ -55,7 +55,7 @@ pub(super) struct Standing {
     /// The runs above it, the chain's first at the front.
     pub runs_above: Vec<i64>,
     pub began_unlinked: bool,
-    pub trace: TraceId,
+    pub trace: TraceContext,
     pub token: Option<TokenHash>,
     /// For a plan or a transfer, the key that it was made with.
     pub key: Option<TokenHash>,
@@ -141,6 +141,10 @@ impl Above {
 impl Table {
     pub fn is_empty(&self) -> bool {
         self.count == 0
+    }
+
+    pub fn count(&self) -> usize {
+        self.count
     }
 
     pub fn unlinked_depth(&self, caller: &Caller) -> u32 {

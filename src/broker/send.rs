@@ -28,6 +28,8 @@ struct Setting {
     /// The conversation of that task.
     context: Text,
     agent_context: Option<Text>,
+    /// That of its conversation, or else of a task that it refers to.
+    replica: Option<Arc<str>>,
     /// Nobody can come back to a conversation whose id an anonymous caller chose, since anybody could choose the same.
     is_one_off: bool,
     references: Vec<(Text, Text)>,
@@ -257,6 +259,7 @@ impl Broker {
             resumable: !setting.is_one_off,
             agent_task: None,
             agent_context: setting.agent_context.clone(),
+            replica: setting.replica.clone(),
             push_configs: None,
             task: Arc::new(task),
         }
@@ -268,6 +271,7 @@ impl Broker {
             let record = self.owners_task(call, id).await?;
             // A task at another agent has no id that this one knows.
             let at_agent = record.agent_task.clone().filter(|_| record.agent == call.agent);
+            setting.replica = setting.replica.or_else(|| at_agent.as_ref().and(record.replica.clone()));
             setting.references.push((id.clone(), at_agent.unwrap_or_else(|| id.clone())));
         }
         if let Some(id) = &message.task_id {
@@ -286,6 +290,7 @@ impl Broker {
             setting.task =
                 known.as_ref().and_then(|known| known.asking).filter(|_| call.terms.is_some() && !call.is_relayed());
             setting.context = context.clone();
+            setting.replica = known.as_ref().and_then(|known| known.replica.clone()).or(setting.replica);
             let known = known.and_then(|known| known.at_agent);
             setting.agent_context =
                 (!setting.is_one_off).then(|| known.unwrap_or_else(|| self.private_context(call, context)));

@@ -181,6 +181,7 @@ impl Broker {
         let Some((task, target)) = record.agent_task.clone().zip(target) else {
             return self.ask(record.id, Command::Cancel).await;
         };
+        let behalf = Behalf { replica: record.replica.clone(), ..behalf };
         let fault = match target.endpoint.call(upstream::Call::Cancel { task, extra }, behalf).first().await {
             Ok(Event::Message(_) | Event::Artifact(_)) => Fault::Nonsense("it is not a task".into()),
             Ok(event) => return self.ask(record.id, |responder| Command::Observe(Some(event), responder)).await,

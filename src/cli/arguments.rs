@@ -106,6 +106,8 @@ pub(super) enum Command {
         /// The file to write, on the gateway's machine
         path: PathBuf,
     },
+    /// Print the script with which a shell completes these commands
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
@@ -119,6 +121,9 @@ pub(super) struct Serve {
     /// In place of server.admin_listen
     #[arg(long, value_name = "ADDRESS")]
     pub admin_listen: Option<SocketAddr>,
+    /// How the log is written
+    #[arg(long, env = "LEGATE_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    pub log_format: super::logging::LogFormat,
 }
 
 #[derive(Subcommand)]

@@ -9,7 +9,7 @@ use super::connect::connect;
 use super::output;
 use super::serve::lone_agent;
 use crate::admin::AdminClient;
-use crate::config::{Config, Location, Remote, TokenSource};
+use crate::config::{Config, Remote, TokenSource};
 use crate::model::Principal;
 use crate::upstream::{Report, Supplies, Way, examine};
 
@@ -42,7 +42,7 @@ async fn report_on(target: &str, probe: Option<String>, options: &Options) -> Re
                 .chain(config.egress.proxy_credentials.iter().filter(|_| remote.is_peer))
                 .any(is_the_gateways)
     };
-    if matches!(&agent.location, Location::Remote(remote) if needs_gateway(remote)) {
+    if agent.location.remote().is_some_and(needs_gateway) {
         return ask_gateway(name, probe).await;
     }
     Ok(examine(&config, agent, &Supplies::new(None, Default::default()), probe.as_deref()).await)
@@ -55,7 +55,11 @@ fn show(report: &Report) -> Result<()> {
             tenant.as_ref().map(|tenant| format!(", tenant {tenant}")).unwrap_or_default()
         )
     };
-    let mut lines = Vec::new();
+    for replica in &report.replicas {
+        show(replica)?;
+        output::line("")?;
+    }
+    let mut lines = Vec::from_iter(report.replica.clone().map(|name| ("Replica", name)));
     if let (Some(name), Some(url)) = (&report.name, &report.card_url) {
         lines.push(("Agent", name.clone()));
         lines.push(("Card", format!("{url}, {}", if report.signed { "signed" } else { "not signed" })));

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::arguments::Options;
 use super::output;
-use crate::config::{Config, Kind, Location, Problem};
+use crate::config::{Config, Kind, Problem};
 use crate::edge::server_config;
 use crate::upstream::http::{Trust, read_certificates};
 use crate::vault::PublicKeys;
@@ -39,7 +39,7 @@ pub(super) fn check(options: &Options) -> Result<()> {
         .transpose()
         .map_err(|cause| Problem::at_setting(options.file(), &["server", "tls"], cause))?;
     for agent in config.agents.values() {
-        if let Location::Remote(remote) = &agent.location {
+        if let Some(remote) = agent.location.remote() {
             let at = |setting, cause| {
                 Problem::at_setting(options.file(), &[agent.kind.table(), agent.name.as_str(), setting], cause)
             };

@@ -10,6 +10,7 @@ mod doctor;
 mod explain;
 mod files;
 mod inbox;
+mod logging;
 mod migrate;
 mod operators;
 mod output;
@@ -17,25 +18,24 @@ mod records;
 mod serve;
 mod trace;
 
-use std::io::{ErrorKind, IsTerminal};
+use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
-use tracing_subscriber::EnvFilter;
+use clap::{CommandFactory, Parser};
+use clap_complete::Shell;
+use tracing::Level;
 
 use self::arguments::{Arguments, Command, Options};
+use self::logging::LogFormat;
 
 pub fn main() -> ExitCode {
     let Arguments { options, command } = Arguments::parse();
-    let level = if matches!(command, Command::Serve(_)) { "legate=info" } else { "legate=error" };
-    tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::try_from_env("LEGATE_LOG").unwrap_or_else(|_| level.into()))
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
-        .with_target(false)
-        .log_internal_errors(false)
-        .init();
+    let (format, level) = match &command {
+        Command::Serve(arguments) => (arguments.log_format, Level::INFO),
+        _ => (LogFormat::Text, Level::ERROR),
+    };
+    logging::start(format, level);
     match runtime().map_err(Into::into).and_then(|runtime| runtime.block_on(run(command, &options))) {
         Ok(code) => code,
         // The reader, such as `head`, has all that it wanted.
@@ -43,6 +43,10 @@ pub fn main() -> ExitCode {
             if error.downcast_ref::<std::io::Error>().is_some_and(|cause| cause.kind() == ErrorKind::BrokenPipe) =>
         {
             ExitCode::SUCCESS
+        }
+        Err(error) if format == LogFormat::Json => {
+            tracing::error!("{error:#}");
+            ExitCode::FAILURE
         }
         Err(error) => {
             output::note(format_args!("error: {error:#}"));
@@ -67,6 +71,7 @@ async fn run(command: Command, options: &Options) -> Result<ExitCode> {
         Command::Doctor { target, probe } => return doctor::run(&target, probe, options).await,
         Command::Demo { listen } => demo::run(listen).await,
         Command::Serve(arguments) => serve::run(arguments, options).await,
+        Command::Completions { shell } => completions(shell),
         Command::Init => files::init(options),
         Command::Check => files::check(options),
         Command::Console => operators::console(options).await,
@@ -84,4 +89,11 @@ async fn run(command: Command, options: &Options) -> Result<ExitCode> {
         Command::Backup { path } => records::backup(&path, options).await,
     }?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn completions(shell: Shell) -> Result<()> {
+    // The generator would panic on a closed pipe.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "legate", &mut script);
+    Ok(std::io::stdout().write_all(&script)?)
 }

@@ -1,8 +1,6 @@
 //! `legate serve`: runs the gateway, reloads its file, and stops it on a signal.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -10,11 +8,11 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use super::arguments::{Options, Serve};
 use super::connect::server_config;
 use super::output;
+use crate::config::watch::{Stamp, WATCH_INTERVAL, Watch, stamp};
 use crate::config::{Config, Server};
 use crate::gateway::Gateway;
 use crate::model::Principal;
 
-const WATCH_INTERVAL: Duration = Duration::from_millis(200);
 const LONE_AGENT: &str = "local/agent";
 const LONE_CALLER: &str = "local/you";
 
@@ -25,9 +23,6 @@ pub(super) struct Signals {
     hang_up: Signal,
     _file_too_large: Signal,
 }
-
-/// What tells one version of a file from the next.
-type Stamp = Option<(u64, u64, i64, i64)>;
 
 pub(super) async fn run(arguments: Serve, options: &Options) -> Result<()> {
     let signals = Signals::listen()?;
@@ -62,10 +57,10 @@ pub(super) async fn supervise(
     gateway: Gateway,
     mut signals: Signals,
     file: Option<&Path>,
-    mut loaded: Stamp,
+    loaded: Stamp,
     adjust: impl Fn(Config) -> Config,
 ) {
-    let mut last_seen = loaded;
+    let mut watch = Watch::new(loaded);
     loop {
         let is_asked = tokio::select! {
             _ = signals.interrupt.recv() => break,
@@ -74,10 +69,7 @@ pub(super) async fn supervise(
             () = tokio::time::sleep(WATCH_INTERVAL) => false,
         };
         let Some(file) = file else { continue };
-        // A file that is being written is left until it has been the same twice.
-        let is_settled = std::mem::replace(&mut last_seen, stamp(file)) == last_seen;
-        if is_asked || is_settled && last_seen != loaded {
-            loaded = last_seen;
+        if watch.is_due(stamp(file), is_asked) {
             match Config::load(file).map_err(anyhow::Error::from).and_then(|config| Ok(gateway.reload(adjust(config))?))
             {
                 Ok(()) => tracing::info!("reloaded {}", file.display()),
@@ -99,10 +91,6 @@ impl Signals {
             _file_too_large: signal(SignalKind::from_raw(libc::SIGXFSZ))?,
         })
     }
-}
-
-pub(super) fn stamp(file: &Path) -> Stamp {
-    std::fs::metadata(file).ok().map(|file| (file.ino(), file.size(), file.ctime(), file.ctime_nsec()))
 }
 
 /// A configuration that has only the agent at `url`, and that agent's name.

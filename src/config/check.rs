@@ -61,6 +61,8 @@ impl<'a> Checker<'a> {
                 .billing
                 .checked(&self.folder)
                 .map_err(|(setting, cause)| self.source.at(&["billing", setting], cause))?,
+            telemetry: (file.telemetry.checked(&self.folder))
+                .map_err(|(setting, cause)| self.source.at(&["telemetry", setting], cause))?,
             orgs: HashMap::default(),
             agents: HashMap::default(),
             destinations: destinations::check(file.channels, &self.source, &self.folder)?,
@@ -169,7 +171,7 @@ impl<'a> Checker<'a> {
     fn secrets_are_not_shared(&self, agents: &[&Arc<AgentConfig>]) -> Result<(), Problem> {
         let mut holders = HashMap::new();
         for agent in agents {
-            let Location::Remote(remote) = &agent.location else { continue };
+            let Some(remote) = agent.location.remote() else { continue };
             for source in remote.sources() {
                 let TokenSource::Secret(name) = source else { continue };
                 let holder = *holders.entry(name).or_insert(&agent.name);

@@ -11,6 +11,7 @@ use serde::{Deserialize, Deserializer};
 
 use super::channels::ChannelTables;
 use super::orgs::OrgTable;
+use super::telemetry::TelemetryTable;
 use super::{Billing, DatabaseUrl, Escalation, Limits, Plan, Span};
 use crate::model::{Channel, Money, Pattern, Principal};
 use crate::protocol::{Binding, Version};
@@ -23,6 +24,7 @@ pub(super) struct File {
     pub limits: Limits,
     pub egress: Egress,
     pub billing: Billing,
+    pub telemetry: TelemetryTable,
     /// Plans, by name.
     pub plans: BTreeMap<String, Plan>,
     /// Organizations, by name.
@@ -93,8 +95,8 @@ pub struct Egress {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct AgentTable {
-    /// Where its card is found: http(s)://…, unix:PATH, or in-process for an embedded agent.
-    pub url: String,
+    /// Where its card is found: http(s)://…, unix:PATH, or in-process for an embedded agent. A list names its replicas.
+    pub url: Urls,
     /// The card's own URL or path, if it is not in a well-known place.
     pub card_url: Option<String>,
     /// The URL or path to call, in place of the one that the card gives.
@@ -167,6 +169,13 @@ pub(super) struct AgentTable {
     /// The agents of other organizations that may transfer a conversation to it.
     #[serde(default)]
     pub accept_transfers_from: Vec<Pattern>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "url must be a string, or a list of strings")]
+pub(super) enum Urls {
+    One(String),
+    Replicas(Vec<String>),
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]

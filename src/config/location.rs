@@ -2,22 +2,28 @@
 
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use url::Url;
+use url::{Position, Url};
 
-use super::file::AgentTable;
+use super::file::{AgentTable, Urls};
 use super::{ClientCert, Kind, OAuth, TokenSource, secret_name};
 use crate::protocol::{Binding, Version};
+
+const IN_PROCESS: &str = "in-process";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Location {
     /// The program that embeds the gateway supplies the agent.
     InProcess,
-    Remote(Box<Remote>),
+    /// One for each replica, and at least one. They differ only in their addresses.
+    Remote(Vec<Remote>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Remote {
+    /// Its address less any query, by which a stored task names the replica that has it.
+    pub name: Arc<str>,
     pub url: Url,
     /// Dialled in place of the host of `url`.
     pub socket: Option<PathBuf>,
@@ -42,21 +48,57 @@ pub(super) type Mistake = (&'static str, String);
 
 impl Location {
     pub(super) fn read(table: &AgentTable, kind: Kind, folder: &Path) -> Result<Self, Mistake> {
-        let url = table.url.trim();
-        let socket = url.strip_prefix("unix:").map(|path| folder.join(path.strip_prefix("//").unwrap_or(path)));
-        if kind == Kind::Peer && (socket.is_some() || url == "in-process") {
+        let urls: Vec<_> = match &table.url {
+            Urls::One(url) => vec![url.trim()],
+            Urls::Replicas(urls) => urls.iter().map(|url| url.trim()).collect(),
+        };
+        if kind == Kind::Peer && urls.iter().any(|url| url.starts_with("unix:") || *url == IN_PROCESS) {
             return Err(("url", "a peer is reached over HTTPS; list a local agent under [agents]".into()));
         }
-        if url == "in-process" {
-            return Ok(Self::InProcess);
+        match urls[..] {
+            [] => return Err(("url", "the list needs at least one address".into())),
+            [IN_PROCESS] => return Ok(Self::InProcess),
+            _ => {}
         }
+        for (setting, given) in [("card_url", &table.card_url), ("endpoint", &table.endpoint)] {
+            if urls.len() > 1 && given.as_ref().is_some_and(|text| !text.starts_with('/')) {
+                return Err((
+                    setting,
+                    format!("with replicas, {setting} must be a path, which holds for each of them"),
+                ));
+            }
+        }
+        let mut replicas: Vec<Remote> = Vec::new();
+        for url in urls {
+            let replica = Remote::read(url, table, kind, folder)?;
+            if replicas.iter().any(|other| other.name == replica.name) {
+                return Err(("url", format!("{} is listed twice", replica.name)));
+            }
+            replicas.push(replica);
+        }
+        Ok(Self::Remote(replicas))
+    }
+
+    pub fn replicas(&self) -> &[Remote] {
+        if let Self::Remote(replicas) = self { replicas } else { &[] }
+    }
+
+    /// For the settings that all replicas share.
+    pub fn remote(&self) -> Option<&Remote> {
+        self.replicas().first()
+    }
+}
+
+impl Remote {
+    fn read(written: &str, table: &AgentTable, kind: Kind, folder: &Path) -> Result<Self, Mistake> {
+        let socket = written.strip_prefix("unix:").map(|path| folder.join(path.strip_prefix("//").unwrap_or(path)));
         if table.binding.zip(table.version).is_some_and(|(binding, version)| !binding.has(version)) {
             return Err(("version", "the gateway speaks A2A 0.3 only over JSON-RPC".into()));
         }
         let checked = |setting: &'static str, text: &str, base: Option<&Url>| {
             http_url(text, base).and_then(|url| private_enough(url, kind)).map_err(|cause| (setting, cause))
         };
-        let url = checked("url", if socket.is_some() { "http://localhost/" } else { url }, None)?;
+        let url = checked("url", if socket.is_some() { "http://localhost/" } else { written }, None)?;
         let relative =
             |setting, text: &Option<String>| text.as_deref().map(|text| checked(setting, text, Some(&url))).transpose();
         let (mut token, mut oauth, mut client_cert) =
@@ -71,7 +113,6 @@ impl Location {
         }
         let mistakes = [
             (token.is_some() && oauth.is_some(), "oauth", "give either token or oauth"),
-            (table.token_header.is_some() && token.is_none(), "token_header", "token_header needs a token"),
             (table.auth.is_some() && kind != Kind::Peer, "auth", "only a peer is called with a signed chain"),
             (
                 table.auth.is_some() && (token.is_some() || oauth.is_some()),
@@ -92,16 +133,16 @@ impl Location {
         if let Some((_, setting, cause)) = mistakes.into_iter().find(|(is_made, ..)| *is_made) {
             return Err((setting, cause.into()));
         }
-        let token_header = table.token_header.as_deref().map(str::parse).transpose();
-        Ok(Self::Remote(Box::new(Remote {
+        Ok(Self {
+            name: if socket.is_some() { written } else { url[..Position::AfterPath].trim_end_matches('/') }.into(),
             card_url: relative("card_url", &table.card_url)?,
             endpoint: relative("endpoint", &table.endpoint)?,
             binding: table.binding,
             version: table.version,
             streaming: table.streaming,
             signing_keys: table.signing_keys.as_ref().map(|path| folder.join(path)),
+            token_header: token_header(table.token_header.as_deref(), token.as_ref())?,
             token,
-            token_header: token_header.map_err(|_| ("token_header", "that is not a header's name".into()))?,
             oauth,
             client_cert,
             is_peer: kind == Kind::Peer,
@@ -109,11 +150,9 @@ impl Location {
             ca: table.ca.as_ref().map(|path| folder.join(path)),
             url,
             socket,
-        })))
+        })
     }
-}
 
-impl Remote {
     /// Every credential that it is shown.
     pub fn sources(&self) -> impl Iterator<Item = &TokenSource> {
         let more =
@@ -131,6 +170,16 @@ impl TokenSource {
         }
         Ok(())
     }
+}
+
+pub(super) fn token_header(
+    name: Option<&str>,
+    token: Option<&TokenSource>,
+) -> Result<Option<http::HeaderName>, Mistake> {
+    if name.is_some() && token.is_none() {
+        return Err(("token_header", "token_header needs a token".into()));
+    }
+    name.map(str::parse).transpose().map_err(|_| ("token_header", "that is not a header's name".into()))
 }
 
 /// For an address that is trusted with a credential, or to give keys.

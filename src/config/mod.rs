@@ -11,8 +11,10 @@ mod limits;
 mod location;
 mod orgs;
 mod problem;
+mod telemetry;
 mod units;
 mod warnings;
+pub(crate) mod watch;
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
@@ -32,6 +34,7 @@ pub(crate) use location::{is_loopback, secure_url};
 pub use orgs::{Oidc, Org};
 pub use problem::Problem;
 pub(crate) use problem::suggestion;
+pub use telemetry::{Otlp, Telemetry};
 pub use units::{Size, Span};
 
 use crate::model::{Channel, Money, Pattern, Principal};
@@ -45,6 +48,7 @@ pub struct Config {
     pub limits: Limits,
     pub egress: Egress,
     pub billing: Billing,
+    pub telemetry: Telemetry,
     pub orgs: HashMap<CompactString, Org, foldhash::fast::RandomState>,
     /// Siblings and peers alike.
     pub agents: HashMap<Principal, Arc<AgentConfig>, foldhash::fast::RandomState>,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::problem::Source;
-use super::{AgentConfig, Config, Kind, Location, Problem, TokenSource, suggestion};
+use super::{AgentConfig, Config, Kind, Problem, TokenSource, suggestion};
 use crate::model::{Pattern, Principal};
 
 pub(super) fn find(config: &Config, agents: &[&Arc<AgentConfig>], source: &Source<'_>) -> Vec<Problem> {
@@ -27,7 +27,7 @@ pub(super) fn find(config: &Config, agents: &[&Arc<AgentConfig>], source: &Sourc
         let mut warn = |setting: &str, item: &str, cause: String| {
             warnings.push(source.at(&[agent.kind.table(), name.as_str(), setting, item], cause));
         };
-        if let Location::Remote(remote) = &agent.location
+        if let Some(remote) = agent.location.remote()
             && let Some(TokenSource::File(path)) = &remote.token
             && !path.exists()
         {

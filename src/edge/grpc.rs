@@ -67,7 +67,8 @@ async fn answer(
     let params = (request_shape.to_json)(message.clone(), MOST_VALUES)
         .map_err(|cause| Code::InvalidParams.error(format!("Invalid params: {cause}")))?;
     let agent = addressee(broker, &params["tenant"])?;
-    let caller = visitor.asking(broker, &agent, Asked { verb: "POST", target: operation.name(), body: &message })?;
+    let caller = visitor.asking(broker, &agent, Asked { verb: "POST", target: operation.name(), body: &message });
+    let caller = caller.inspect_err(|refusal| broker.count_refusal(refusal))?;
     let (call, json) = (
         broker.call_with_headers(caller, agent, &head.headers, lease),
         hide_run_tokens(params.to_string().into(), None),

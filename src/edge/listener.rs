@@ -41,7 +41,7 @@ pub trait Handler: Send + Sync + 'static {
     fn handle(self: Arc<Self>, request: Request<Incoming>) -> impl Future<Output = Response<Body>> + Send;
 }
 
-/// A reload replaces it for the connections that follow.
+/// A reload or a renewal replaces it for the connections that follow.
 pub type Tls = Arc<ArcSwapOption<rustls::ServerConfig>>;
 
 pub struct Listener {
@@ -79,6 +79,7 @@ impl Listener {
                     served.spawn(shared.clone().connection(tcp));
                 }
                 Ok((tcp, _)) if turned_away.len() < MOST_TURNED_AWAY => {
+                    shared.directory.load().telemetry.metrics.count_refusal(Reason::Overloaded, None);
                     let (directory, tls, stop) = (shared.directory.clone(), shared.tls.clone(), shared.stop.clone());
                     let full = Arc::new(Shared { handler: Arc::new(Full), directory, tls, stop });
                     turned_away.spawn(timeout(TURN_AWAY_TIMEOUT, full.connection(tcp)));

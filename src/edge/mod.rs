@@ -22,4 +22,4 @@ pub use listener::{Handler, Listener, Tls};
 pub use request::bearer_token;
 pub use response::{Body, plain, whole};
 pub use router::Edge;
-pub use tls::server_config;
+pub use tls::{follow_renewals, server_config};

@@ -93,7 +93,8 @@ pub(super) async fn receive(
         Ok(Received { visitor, lease, content })
     };
     let received = received.await;
-    if received.is_err() {
+    if let Err(refusal) = &received {
+        broker.count_refusal(refusal);
         linger(head, body);
     }
     received
@@ -115,8 +116,8 @@ impl Received {
         head: &Parts,
         target: &str,
     ) -> Result<(Call, Bytes), Refusal> {
-        let caller =
-            self.visitor.asking(broker, &agent, Asked { verb: head.method.as_str(), target, body: &self.content })?;
+        let asked = Asked { verb: head.method.as_str(), target, body: &self.content };
+        let caller = self.visitor.asking(broker, &agent, asked).inspect_err(|refusal| broker.count_refusal(refusal))?;
         // An agent that repeats its token in a message would hand it to the next agent, and to the store.
         Ok((broker.call_with_headers(caller, agent, &head.headers, self.lease), hide_run_tokens(self.content, None)))
     }

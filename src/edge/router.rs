@@ -66,7 +66,10 @@ impl Edge {
             Route::Mcp => Box::pin(self.mcp.clone().serve(broker, head, body)).await,
             Route::Hook(channel) => Box::pin(hooks::serve(broker, channel, head, body)).await,
             Route::ReplyPage => Box::pin(reply_page::serve(broker, head, body)).await,
-            Route::Page(page) => Box::pin(async move { self.page(page, &head).await.unwrap_or_else(refusal) }).await,
+            Route::Page(page) => {
+                let page = Box::pin(async move { self.page(page, &head).await });
+                page.await.inspect_err(|refused| broker.count_refusal(refused)).unwrap_or_else(refusal)
+            }
         }
     }
 

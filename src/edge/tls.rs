@@ -2,12 +2,16 @@
 
 use std::sync::Arc;
 
+use arc_swap::ArcSwap;
 use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig};
 
+use super::Tls;
 use crate::config::TlsFiles;
+use crate::config::watch::{WATCH_INTERVAL, Watch, stamp};
+use crate::upstream::Directory;
 use crate::upstream::http::read_certificates;
 use crate::vault::tls_provider;
 
@@ -32,4 +36,29 @@ pub fn server_config(files: &TlsFiles, client_roots: &RootCertStore) -> Result<A
     })?;
     config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
     Ok(Arc::new(config))
+}
+
+/// Puts the certificate in use whenever its files change. A pair that does not match, as between the writing of the
+/// one and of the other, leaves the old one.
+pub async fn follow_renewals(tls: Tls, directory: Arc<ArcSwap<Directory>>) {
+    let (mut watch, mut is_first) = (Watch::new(None), true);
+    while tls.load().is_some() {
+        tokio::time::sleep(WATCH_INTERVAL).await;
+        let (replaced, directory) = (tls.load_full(), directory.load_full());
+        let Some(files) = &directory.config.server.tls else { continue };
+        if !watch.is_due(Some([stamp(&files.cert), stamp(&files.key)]), false) {
+            continue;
+        }
+        match server_config(files, &directory.trustees.client_roots) {
+            Ok(renewed) => {
+                // A reload that came meanwhile has read the same files, and may trust other clients.
+                tls.compare_and_swap(&replaced, Some(renewed));
+                if !is_first {
+                    tracing::info!("serving the new certificate in {}", files.cert.display());
+                }
+            }
+            Err(cause) => tracing::warn!("the old certificate stays in use: {cause}"),
+        }
+        is_first = false;
+    }
 }

@@ -65,6 +65,12 @@ const NAMES: [(RunOutcome, &str); 10] = [
 ];
 
 impl RunOutcome {
+    pub const COUNT: usize = NAMES.len() + Reason::ALL.len();
+
+    pub fn all() -> impl Iterator<Item = Self> {
+        NAMES.iter().map(|(outcome, _)| *outcome).chain(Reason::ALL.iter().copied().map(Self::Refused))
+    }
+
     /// Whether the work beneath a run that ended so is to be canceled.
     pub fn calls_off(self) -> bool {
         matches!(self, Self::Canceled | Self::Refused(Reason::DeadlineExceeded))

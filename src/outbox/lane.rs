@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{Failure, NOTICE_LANE, Outbox};
 use crate::model::Timestamp;
 use crate::protocol::Text;
-use crate::store::{Change, DeliveryQuery, Mail, Result, Schedule};
+use crate::store::{Change, Delivery, DeliveryQuery, Mail, Result, Schedule};
 
 pub(super) const RETRY_PERIOD: Duration = Duration::from_hours(24);
 const FIRST_DELAY: Duration = Duration::from_secs(2);
@@ -14,6 +14,23 @@ const LONGEST_DELAY: Duration = Duration::from_hours(2);
 /// How many are sent between two commits, and so how many a crash can make arrive twice.
 const BATCH: usize = 64;
 const STORE_RETRY: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    Push,
+    Notice,
+    Export,
+}
+
+impl Kind {
+    pub fn of(delivery: &Delivery) -> Self {
+        match delivery.task {
+            _ if delivery.lane.starts_with(NOTICE_LANE) => Self::Notice,
+            Some(_) => Self::Push,
+            None => Self::Export,
+        }
+    }
+}
 
 pub(super) async fn send_all(outbox: Arc<Outbox>, lane: Text) {
     loop {
@@ -41,6 +58,7 @@ async fn send_until_empty(outbox: &Outbox, lane: &Text) -> Result<()> {
 /// Returns how many deliveries were pending.
 async fn send_batch(outbox: &Outbox, lane: &Text) -> Result<usize> {
     let pending = outbox.store.deliveries(DeliveryQuery::Pending { lane: lane.clone() }, BATCH).await?;
+    outbox.note_head(lane, pending.first());
     let (count, mut changes) = (pending.len(), Vec::new());
     let wait = pending.first().and_then(|first| first.schedule.due).unwrap_or_default().since(Timestamp::now());
     if !wait.is_zero() {
@@ -49,10 +67,10 @@ async fn send_batch(outbox: &Outbox, lane: &Text) -> Result<usize> {
         return Ok(count);
     }
     for delivery in pending {
-        let sent = match delivery.task {
-            _ if lane.starts_with(NOTICE_LANE) => outbox.courier.deliver(&delivery).await,
-            Some(_) => outbox.webhooks.send(&delivery).await,
-            None => super::exports::send(&outbox.webhooks.directory.load_full(), &delivery).await,
+        let sent = match Kind::of(&delivery) {
+            Kind::Notice => outbox.courier.deliver(&delivery).await,
+            Kind::Push => outbox.webhooks.send(&delivery).await,
+            Kind::Export => super::exports::send(&outbox.webhooks.directory.load_full(), &delivery).await,
         };
         let Err(failure) = sent else {
             changes.push(Change::DeleteDelivery { id: delivery.id });

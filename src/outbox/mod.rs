@@ -3,6 +3,7 @@
 //! A delivery is committed together with the change that it reports. Each lane then has a task of its own, which
 //! sends its deliveries in order, so a receiver that is down holds up only its own lanes.
 
+mod collector;
 mod exports;
 mod failure;
 mod lane;
@@ -10,16 +11,19 @@ mod webhook;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio_util::task::AbortOnDropHandle;
 
+pub use collector::export_spans;
 pub use exports::exports;
 pub use failure::Failure;
 pub use webhook::{Destination, Webhooks};
 
+use self::lane::Kind;
 use crate::model::{Id, Timestamp};
 use crate::protocol::Text;
 use crate::store::{Change, Delivery, DeliveryQuery, Expectation, Mail, Result, Schedule, Store};
@@ -46,6 +50,8 @@ struct Lane {
     _sender: AbortOnDropHandle<()>,
     /// Something was committed since the sender last looked.
     has_news: bool,
+    /// The kind of the delivery that the sender is at, and when that was made.
+    head: Option<(Kind, Timestamp)>,
 }
 
 /// A delivery that has failed at least once, as the operator sees it.
@@ -165,10 +171,27 @@ impl Outbox {
         }
     }
 
+    /// For each kind of delivery, the age of the oldest that is pending.
+    pub fn lags(&self) -> Vec<(&'static str, Duration)> {
+        let (lanes, now) = (self.lanes.lock(), Timestamp::now());
+        let lag = |kind| {
+            let heads = lanes.iter().flatten().filter_map(|(_, lane)| lane.head);
+            heads.filter(|(own, _)| *own == kind).map(|(_, made)| now.since(made)).max().unwrap_or_default()
+        };
+        vec![("push", lag(Kind::Push)), ("notice", lag(Kind::Notice)), ("export", lag(Kind::Export))]
+    }
+
+    fn note_head(&self, name: &Text, head: Option<&Delivery>) {
+        if let Some(lane) = self.lanes.lock().as_mut().and_then(|lanes| lanes.get_mut(name)) {
+            lane.head = head.map(|delivery| (Kind::of(delivery), delivery.id.created()));
+        }
+    }
+
     fn start(self: &Arc<Self>, lane: &Text) -> Lane {
         Lane {
             _sender: AbortOnDropHandle::new(tokio::spawn(lane::send_all(self.clone(), lane.clone()))),
             has_news: false,
+            head: None,
         }
     }
 

@@ -65,6 +65,7 @@ pub enum Request {
     GetExtendedAgentCard,
 }
 
+#[derive(Clone)]
 pub struct SendRequest {
     pub message: Message,
     pub return_immediately: bool,
@@ -167,6 +168,22 @@ impl Operation {
 }
 
 impl Request {
+    pub fn operation(&self) -> Operation {
+        match self {
+            Self::Send(_) => Operation::SendMessage,
+            Self::Stream(_) => Operation::SendStreamingMessage,
+            Self::GetTask { .. } => Operation::GetTask,
+            Self::ListTasks(_) => Operation::ListTasks,
+            Self::CancelTask { .. } => Operation::CancelTask,
+            Self::Subscribe { .. } => Operation::SubscribeToTask,
+            Self::CreatePushConfig(_) => Operation::CreatePushConfig,
+            Self::GetPushConfig { .. } => Operation::GetPushConfig,
+            Self::ListPushConfigs { .. } => Operation::ListPushConfigs,
+            Self::DeletePushConfig { .. } => Operation::DeletePushConfig,
+            Self::GetExtendedAgentCard => Operation::GetExtendedAgentCard,
+        }
+    }
+
     /// Reads an operation's parameters from their JSON.
     pub fn decode(operation: Operation, version: Version, params: &str) -> Result<Self, ProtocolError> {
         Self::read(operation, version, params)

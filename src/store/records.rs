@@ -25,6 +25,8 @@ pub struct TaskRecord {
     /// The agent's own ids for the task and the conversation.
     pub agent_task: Option<Text>,
     pub agent_context: Option<Text>,
+    /// The address of the replica that those ids belong to.
+    pub replica: Option<Arc<str>>,
     /// Its push notification configs, sealed.
     pub push_configs: Option<Bytes>,
     /// With the gateway's ids.
@@ -209,6 +211,7 @@ pub struct OpenRunRecord {
 pub struct Conversation {
     /// Its id at the agent, if the agent gave it one.
     pub at_agent: Option<Text>,
+    pub replica: Option<Arc<str>>,
     /// That task, if it waits for its caller.
     pub asking: Option<Id>,
 }

@@ -8,11 +8,13 @@ use url::Position;
 
 use super::in_process::InProcess;
 use super::remote::{CardCache, RemoteAgent};
+use super::replicas::Replicas;
 use super::voucher::Signer;
 use super::{Agent, Egress, Endpoint, Services, Trustees};
 use crate::config::{AgentConfig, Config, Location, Remote};
 use crate::model::{Budget, Pattern, Principal};
 use crate::protocol::chain_token;
+use crate::telemetry::Telemetry;
 use crate::vault::{Secrets, SigningKeys};
 
 /// A reload replaces it whole, so a call sees one configuration from start to end.
@@ -22,6 +24,7 @@ pub struct Directory {
     pub services: Services,
     pub trustees: Trustees,
     pub budget: Budget,
+    pub telemetry: Arc<Telemetry>,
     targets: HashMap<Principal, Target, foldhash::fast::RandomState>,
 }
 
@@ -38,12 +41,13 @@ pub struct Supplies {
     embedded: HashMap<Principal, Arc<dyn Agent>>,
     cards: CardCache,
     budget: Budget,
+    telemetry: Arc<Telemetry>,
 }
 
 impl Supplies {
     pub fn new(vault: Option<(Arc<Secrets>, Arc<SigningKeys>)>, embedded: HashMap<Principal, Arc<dyn Agent>>) -> Self {
         let cards = CardCache::builder().time_to_idle(Duration::from_hours(24)).build();
-        Self { vault, embedded, cards, budget: Budget::default() }
+        Self { vault, embedded, cards, budget: Budget::default(), telemetry: Arc::default() }
     }
 
     pub fn services(&self, config: &Config) -> Services {
@@ -84,9 +88,14 @@ impl Directory {
             let kept = previous.and_then(|previous| previous.target(name)).filter(|old| may_keep(&old.config, agent));
             let endpoint: Arc<dyn Endpoint> = match (&agent.location, kept) {
                 (_, Some(kept)) => kept.endpoint.clone(),
-                (Location::Remote(remote), None) => Arc::new(
-                    supplies.remote(&config, agent, remote, &services).map_err(|cause| format!("{name}: {cause}"))?,
-                ),
+                (Location::Remote(replicas), None) => {
+                    let reach = |remote| supplies.remote(&config, agent, remote, &services).map(Arc::new);
+                    let remotes: Result<Vec<_>, _> = replicas.iter().map(reach).collect();
+                    match <[_; 1]>::try_from(remotes.map_err(|cause| format!("{name}: {cause}"))?) {
+                        Ok([only]) => only,
+                        Err(remotes) => Arc::new(Replicas::new(name, remotes)),
+                    }
+                }
                 (Location::InProcess, None) => {
                     let agent = supplies.embedded.get(name).cloned();
                     let agent = agent.ok_or_else(|| {
@@ -103,6 +112,7 @@ impl Directory {
             services,
             trustees,
             budget: supplies.budget.clone(),
+            telemetry: supplies.telemetry.clone(),
             targets,
         })
     }
@@ -117,7 +127,7 @@ impl Directory {
 }
 
 fn may_keep(old: &AgentConfig, new: &AgentConfig) -> bool {
-    let Location::Remote(remote) = &new.location else { return old.location == new.location };
+    let Some(remote) = new.location.remote() else { return old.location == new.location };
     // A file of certificates or keys may have changed under the same name.
     let reads_files = remote.ca.is_some() || remote.signing_keys.is_some() || remote.client_cert.is_some();
     old.location == new.location && !reads_files && (!remote.is_signed || old.inbound == new.inbound)

@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
+use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use url::{Position, Url};
 
 use super::discovery::{choose_port, find_card};
 use super::remote::RemoteAgent;
 use super::{Behalf, Call, Endpoint, Fault, Supplies, Voucher};
-use crate::config::{AgentConfig, Config, Location};
+use crate::config::{AgentConfig, Config, Remote};
 use crate::model::{Pattern, Principal};
 use crate::protocol::{Event, Interface, SendRequest, TaskState, Text};
 
@@ -22,6 +23,11 @@ const LONGEST_ANSWER: usize = 200;
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Report {
+    /// For an agent with replicas, one for each. Its own then has only `error`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replicas: Vec<Report>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replica: Option<String>,
     pub card_url: Option<String>,
     pub name: Option<String>,
     pub interfaces: Vec<Way>,
@@ -52,22 +58,36 @@ pub struct Probe {
     pub millis: u64,
 }
 
-/// With `probe`, it also sends the agent that text.
+/// With `probe`, it also sends that text to the agent, or to each of its replicas.
 pub async fn examine(config: &Config, entry: &AgentConfig, supplies: &Supplies, probe: Option<&str>) -> Report {
-    let mut report = Report::default();
-    let examined = async {
-        let Location::Remote(remote) = &entry.location else {
-            return Err("it runs inside the gateway, so there is nothing to reach".into());
+    let examine_one = async |remote: &Remote| {
+        let mut report = Report::default();
+        let examined = async {
+            let agent = Arc::new(supplies.remote(config, entry, remote, &supplies.services(config))?);
+            report.read_card(&agent).await?;
+            match probe {
+                Some(text) => report.send_probe(agent, entry, text).await,
+                None => Ok(()),
+            }
         };
-        let agent = Arc::new(supplies.remote(config, entry, remote, &supplies.services(config))?);
-        report.read_card(&agent).await?;
-        match probe {
-            Some(text) => report.send_probe(agent, entry, text).await,
-            None => Ok(()),
-        }
+        report.error = examined.await.err();
+        report
     };
-    report.error = examined.await.err();
-    report
+    match entry.location.replicas() {
+        [] => Report {
+            error: Some("it runs inside the gateway, so there is nothing to reach".into()),
+            ..Report::default()
+        },
+        [only] => examine_one(only).await,
+        all => {
+            let named =
+                async |remote: &Remote| Report { replica: Some(remote.name.to_string()), ..examine_one(remote).await };
+            let replicas = join_all(all.iter().map(named)).await;
+            let unusable = replicas.iter().filter(|report| report.error.is_some()).count();
+            let error = (unusable > 0).then(|| format!("{unusable} of {} replicas cannot be used", all.len()));
+            Report { replicas, error, ..Report::default() }
+        }
+    }
 }
 
 impl Report {
@@ -102,7 +122,7 @@ impl Report {
             entry.inbound.iter().find_map(Pattern::exact).cloned().or_else(|| Principal::within(&org, "operator"));
         let voucher = caller
             .map(|caller| Arc::new(Voucher { org: caller.org().into(), caller: Some(caller), ..Voucher::default() }));
-        let (behalf, began) = (Behalf { passed: None, voucher }, Instant::now());
+        let (behalf, began) = (Behalf { voucher, ..Behalf::default() }, Instant::now());
         let answered = tokio::time::timeout(PROBE_TIMEOUT, converse(&agent, behalf, text)).await;
         let (state, answer) =
             answered.map_err(|_| "the probe did not end within 60 seconds")?.map_err(|fault| match fault {

@@ -6,6 +6,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::Delegator;
 use crate::model::{Owner, Timestamp};
+use crate::telemetry::TraceContext;
 use crate::vault::Token;
 
 pub const A2A_VERSION: HeaderName = HeaderName::from_static("a2a-version");
@@ -17,6 +18,7 @@ const LEGATE_DEADLINE: HeaderName = HeaderName::from_static("legate-deadline");
 const LEGATE_TOOLS: HeaderName = HeaderName::from_static("legate-tools");
 pub const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
 
+#[derive(Clone)]
 pub struct RunContext {
     /// Only a sibling has one, and only a sibling is told names.
     pub token: Option<Token>,
@@ -24,38 +26,8 @@ pub struct RunContext {
     pub depth: u32,
     pub deadline: Timestamp,
     pub tools: Option<Vec<String>>,
-    pub trace: TraceId,
+    pub trace: TraceContext,
     pub delegator: Weak<dyn Delegator>,
-}
-
-/// The W3C trace that a chain is part of.
-#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
-pub struct TraceId {
-    id: [u8; 16],
-    flags: u8,
-}
-
-impl TraceId {
-    pub fn random() -> Self {
-        Self { id: rand::random(), flags: 1 }
-    }
-
-    pub fn from_traceparent(header: &[u8]) -> Option<Self> {
-        let mut fields = header.split(|byte| *byte == b'-');
-        let (version, id, span, flags) = (fields.next()?, fields.next()?, fields.next()?, fields.next()?);
-        let (id, [flags]): ([u8; 16], [u8; 1]) =
-            (hex::FromHex::from_hex(id).ok()?, hex::FromHex::from_hex(flags).ok()?);
-        (version.len() == 2 && version != b"ff" && span.len() == 16 && id != [0; 16]).then_some(Self { id, flags })
-    }
-
-    /// With a new span.
-    fn traceparent(self) -> [u8; 55] {
-        let mut text = *b"00-................................-................-..";
-        let _ = hex::encode_to_slice(self.id, &mut text[3..35]);
-        let _ = hex::encode_to_slice((rand::random::<u64>() | 1).to_be_bytes(), &mut text[36..52]);
-        let _ = hex::encode_to_slice([self.flags], &mut text[53..]);
-        text
-    }
 }
 
 impl RunContext {

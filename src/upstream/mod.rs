@@ -17,6 +17,7 @@ mod oauth;
 mod passed;
 mod port;
 mod remote;
+mod replicas;
 mod services;
 mod trustees;
 mod voucher;
@@ -36,10 +37,11 @@ pub use directory::{Directory, Supplies, Target};
 pub use doctor::{Report, Way, examine};
 pub use egress::Egress;
 pub use fault::Fault;
-pub use headers::{A2A_VERSION, LEGATE_DEPTH, RunContext, TRACEPARENT, TraceId};
+pub use headers::{A2A_VERSION, LEGATE_DEPTH, RunContext, TRACEPARENT};
 pub(crate) use in_process::Delegator;
 pub use in_process::{Agent, AgentError, Outcome, Run};
 pub use passed::Passed;
+pub use replicas::Placement;
 pub use services::{FORM, Services};
 pub use trustees::{Trustees, keys_out_of_reach};
 pub use voucher::{Behalf, LEGATE_CHAIN, Voucher};
@@ -86,6 +88,15 @@ pub trait Endpoint: Send + Sync {
 
     /// Nothing happens until the exchange is polled, and dropping it hangs up.
     fn call(self: Arc<Self>, call: Call, behalf: Behalf) -> Exchange;
+
+    /// Where a message goes. `holder` is the replica that has its task or conversation.
+    fn place(&self, _holder: Option<&str>, _conversation: &str) -> Placement {
+        Placement::default()
+    }
+
+    fn replicas_down(&self) -> usize {
+        0
+    }
 }
 
 /// One call to an agent. Every answer is a stream of events, which ends after a fault.

@@ -19,7 +19,7 @@ use super::http::{Client, Dialer, Route, Trust};
 use super::oauth::TokenClient;
 use super::port::{Answer, Circumstances};
 use super::voucher::Signer;
-use super::{Behalf, Call, Endpoint, Exchange, Fault, Progress, Services};
+use super::{Behalf, Call, Endpoint, Exchange, Fault, Placement, Progress, Services};
 use crate::config::{ClientCert, Limits, Remote};
 use crate::model::Budget;
 use crate::protocol::{AgentCard, Binding, Code, Version};
@@ -152,13 +152,14 @@ impl RemoteAgent {
         found.map(Arc::new)
     }
 
-    async fn refresh(self: Arc<Self>) {
-        match self.fetch().await {
-            Ok(found) => self.cards.insert(self.card_key, found).await,
-            Err(fault) => {
-                tracing::debug!("keeping the card of {}: {fault}", self.location.url.origin().ascii_serialization())
-            }
+    /// Returns whether the card came.
+    pub async fn refresh(self: Arc<Self>) -> bool {
+        let found = self.fetch().await;
+        match &found {
+            Ok(found) => self.cards.insert(self.card_key, found.clone()).await,
+            Err(fault) => tracing::debug!("the card of {} cannot be fetched: {fault}", self.location.name),
         }
+        found.is_ok()
     }
 
     async fn open<T: DeserializeOwned>(
@@ -259,5 +260,10 @@ impl Endpoint for RemoteAgent {
             _ => stream::once(self.query(call, behalf, progress.clone())).boxed(),
         };
         Exchange { events, progress }
+    }
+
+    /// Its name is stored too, so that its tasks stay with it when the agent is given replicas.
+    fn place(&self, _: Option<&str>, _: &str) -> Placement {
+        Placement { replica: Some(self.location.name.clone()), spares: Vec::new() }
     }
 }

@@ -18,6 +18,8 @@ pub struct Behalf {
     pub passed: Option<Arc<Passed>>,
     /// Only toward a peer.
     pub voucher: Option<Arc<Voucher>>,
+    /// The one that has the task.
+    pub replica: Option<Arc<str>>,
 }
 
 #[derive(Default)]

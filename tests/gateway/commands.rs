@@ -111,3 +111,16 @@ async fn tasks_and_audit_can_be_filtered() {
         "PAYER  AGENT   CALLS  AMOUNT\nacme   acme/a  1      0.25\nacme   acme/b  2      0.5\n"
     );
 }
+
+#[tokio::test]
+async fn bash_completes_a_command_with_the_script_that_it_is_given() {
+    let legate = Legate::new();
+    for shell in ["zsh", "fish"] {
+        assert_has!(legate.ok(&format!("completions {shell}")).await, "signing-key");
+    }
+    let script = legate.ok("completions bash").await
+        + "COMP_WORDS=(legate key rev); COMP_CWORD=2; _legate legate rev key; echo \"${COMPREPLY[@]}\"";
+    std::fs::write(legate.path("complete"), script).unwrap();
+    let completed = std::process::Command::new("bash").arg(legate.path("complete")).output().unwrap();
+    assert_eq!(String::from_utf8_lossy(&completed.stdout), "revoke\n");
+}

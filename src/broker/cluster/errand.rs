@@ -15,7 +15,8 @@ use crate::model::{Id, Principal};
 use crate::policy::Claim;
 use crate::protocol::{Code, Encode, Error, Event, Operation, PushConfig, Request, SendRequest, Text, Version};
 use crate::store::{self, Cluster, Mail, NodeId, RunName};
-use crate::upstream::{Passed, TraceId};
+use crate::telemetry::TraceContext;
+use crate::upstream::Passed;
 use crate::vault::TokenHash;
 
 /// The name to which a letter is bound when it is sealed. It can hold a caller's credentials.
@@ -79,7 +80,7 @@ pub(super) struct Sending {
     signed: Option<Arc<Signed>>,
     agent: Principal,
     stated_depth: Option<u32>,
-    trace: Option<TraceId>,
+    trace: Option<TraceContext>,
     passed: Option<Vec<u8>>,
     terms: Option<Box<Terms>>,
     params: Box<RawValue>,

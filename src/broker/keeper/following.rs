@@ -113,6 +113,10 @@ impl Keeper {
 
     /// `None` is the end of the link.
     pub(super) fn on_link_item(&mut self, item: Option<Result<Event, Fault>>) {
+        if matches!(item, Some(Err(Fault::NotSent(_)))) && self.try_next_replica() {
+            return;
+        }
+        self.fallback = None;
         let Link::Open { exchange, purpose, opened, is_fresh } = &mut self.link else { return };
         let (purpose, is_first) = (*purpose, std::mem::take(is_fresh));
         let fault = match item {

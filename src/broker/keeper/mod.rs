@@ -10,6 +10,7 @@ mod ending;
 mod following;
 mod hearing;
 mod ids;
+mod placing;
 mod question;
 mod resume;
 mod reviving;
@@ -58,6 +59,8 @@ pub(super) struct Keeper {
     run: Option<Box<Run>>,
     link: Link,
     pursuit: Pursuit,
+    /// For as long as the latest message may yet go to another replica.
+    fallback: Option<Box<placing::Fallback>>,
     /// As of its latest message.
     behalf: Behalf,
     /// The chain of a run that was called off.
@@ -88,6 +91,7 @@ impl Keeper {
             run: None,
             link: Link::Idle,
             pursuit: Pursuit::new(),
+            fallback: None,
             behalf: Behalf::default(),
             charge_to_tell: None,
             last_chain: None,

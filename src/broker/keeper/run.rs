@@ -15,10 +15,11 @@ use crate::broker::claims::Claim;
 use crate::broker::cluster::Registration;
 use crate::broker::handoff::{Detour, Waiting};
 use crate::broker::open_runs::{OpenRun, Permit};
-use crate::model::{Lease, Money, Refusal, RunOutcome, RunRecord, Timestamp};
-use crate::protocol::{Message, Parts, SendRequest, Status, Task, TaskState, Text};
+use crate::model::{Id, Lease, Money, Refusal, RunOutcome, RunRecord, Timestamp};
+use crate::protocol::{Message, Operation, Parts, SendRequest, Status, Task, TaskState, Text};
 use crate::store::{Change, Digest, Filed, First, OpenRunRecord, Phase};
-use crate::upstream::{Behalf, Call, Endpoint, Fault, Passed, Progress, RunContext};
+use crate::telemetry::Exchanged;
+use crate::upstream::{Behalf, Endpoint, Fault, Passed, Progress, RunContext};
 use crate::vault::Cipher;
 
 /// How long a caller who wants the task early waits to learn whether the agent replies with a message instead.
@@ -59,7 +60,7 @@ pub(in crate::broker) struct Run {
     digest: Option<Digest>,
     first: First,
     /// `None` after a restart, when `stored_as_sent` is all that is known.
-    progress: Option<Arc<Progress>>,
+    pub(super) progress: Option<Arc<Progress>>,
     stored_as_sent: bool,
     deadline: Option<Instant>,
     began: Instant,
@@ -152,6 +153,18 @@ impl Run {
         &self.permit.run
     }
 
+    fn operation(&self) -> Operation {
+        if self.sender == Sender::Streams { Operation::SendStreamingMessage } else { Operation::SendMessage }
+    }
+
+    /// After a restart, only its serial tells when it began.
+    fn age(&self) -> Duration {
+        match self.progress {
+            Some(_) => self.began.elapsed(),
+            None => Timestamp::now().since(Id::time_of_serial(self.record.serial)),
+        }
+    }
+
     pub(super) fn detour(&self) -> Option<&Detour> {
         self.open().standing.detour.as_ref()
     }
@@ -234,7 +247,7 @@ impl Keeper {
     fn behalf_in(&self, run: Option<&Run>) -> Behalf {
         let voucher =
             self.broker.voucher_for(&self.record.owner.caller, &self.record.agent, run.map(|run| &**run.open()));
-        Behalf { passed: run.and_then(|run| run.passed.clone()), voucher }
+        Behalf { passed: run.and_then(|run| run.passed.clone()), voucher, replica: self.record.replica.clone() }
     }
 
     pub(super) fn start_run(&mut self, start: Start) {
@@ -296,7 +309,7 @@ impl Keeper {
                 self.record.agent_task = None;
                 self.broker.take_detour((run.open(), detour), request, run.passed.clone(), false)
             }
-            (Some(endpoint), None) => endpoint.call(Call::Send { request, run: Some(context) }, self.behalf.clone()),
+            (Some(endpoint), None) => self.send_to_agent(endpoint, request, context),
             (None, None) => {
                 self.broker.carry_out_plan(run.open().clone(), &self.record.task, run.passed.clone(), false)
             }
@@ -344,9 +357,12 @@ impl Keeper {
         if let Some(thread) = run.detour().and_then(Detour::waits_in) {
             self.unsaved.queue(Waiting::new(thread, self.record.id).delete());
         }
+        let (trace, operation, lasted) = (run.open().standing.trace, run.operation(), run.age());
         let Run { mut permit, record, claim, digest, first, .. } = *run;
         let task = record.task.filter(|_| self.record.phase != Phase::Unanswered);
         let record = RunRecord { end: Some((outcome, Timestamp::now())), charged, task, ..record };
+        let task = Some(&*self.record.task);
+        self.broker.observe_run(&Exchanged { trace, operation, record: &record, outcome, lasted, task });
         let digest = digest.filter(|_| settlement != Settlement::Void);
         if let Some(mut reservation) = permit.reservation.take() {
             reservation.is_charged = charged;

@@ -139,7 +139,10 @@ impl Keeper {
         changes.extend(self.run.as_mut().and_then(|run| run.change(&self.broker.cipher)));
         changes.extend(self.unsaved.others.iter().cloned());
         let chains: Vec<_> = changes.iter().filter_map(chain_of).collect();
-        if self.broker.store.commit(changes).await.is_err() {
+        let began = Instant::now();
+        let committed = self.broker.store.commit(changes).await;
+        self.broker.directory.load().telemetry.metrics.count_commit(began.elapsed());
+        if committed.is_err() {
             return Err(self.on_failed_commit());
         }
 

@@ -13,10 +13,11 @@ use self::agents::{BILLING, Coordinator, Deployer, LICENSING, PRICING, Relay, SE
 use super::arguments::Options;
 use super::connect::connect;
 use super::output::{self, line};
-use super::serve::{Signals, curl_line, stamp, supervise};
+use super::serve::{Signals, curl_line, supervise};
 use super::{billing, call, operators};
 use crate::admin::{AdminClient, AuditEntry};
 use crate::config::Config;
+use crate::config::watch::stamp;
 use crate::gateway::{Gateway, GatewayBuilder};
 use crate::protocol::Event;
 use crate::store::RunQuery;

@@ -129,8 +129,8 @@ BEGIN
             INSERT INTO tasks SELECT t.*;
         WHEN 'put task' THEN
             t := s.task;
-            UPDATE tasks SET (phase, state, updated, agent_task, agent_context, push_configs, body) =
-                (t.phase, t.state, t.updated, t.agent_task, t.agent_context, t.push_configs, t.body)
+            UPDATE tasks SET (phase, state, updated, agent_task, agent_context, replica, push_configs, body) =
+                (t.phase, t.state, t.updated, t.agent_task, t.agent_context, t.replica, t.push_configs, t.body)
             WHERE id = t.id AND holder = me;
             IF FOUND THEN DELETE FROM task_events WHERE task = t.id; END IF;
         WHEN 'end run' THEN

@@ -24,7 +24,8 @@ type Blob = Vec<u8>;
 rows! {
     TaskRow = "tasks" {
         id: i64, nonce: i64, agent: String, owner: String, phase: i16, state: i16, updated: i64, context: Option<Blob>,
-        agent_task: Option<Blob>, agent_context: Option<Blob>, push_configs: Option<Blob>, holder: i64, body: Blob
+        agent_task: Option<Blob>, agent_context: Option<Blob>, replica: Option<String>, push_configs: Option<Blob>,
+        holder: i64, body: Blob
     }
     RunRow = "runs" {
         id: i64, owner: String, agent: String, parent: Option<i64>, chain: Option<i64>, depth: i64, task: Option<i64>,
@@ -88,6 +89,7 @@ impl TaskRow {
             context: record.resumable.then(|| blob(&record.task.context_id)),
             agent_task: record.agent_task.as_ref().map(blob),
             agent_context: record.agent_context.as_ref().map(blob),
+            replica: record.replica.as_deref().map(Into::into),
             push_configs: record.push_configs.as_ref().map(blob),
             holder,
             body: record.task.to_json(Version::V1_0),
@@ -105,6 +107,7 @@ impl TaskRow {
             resumable: self.context.is_some(),
             agent_task: self.agent_task.map(text),
             agent_context: self.agent_context.map(text),
+            replica: self.replica.map(Into::into),
             push_configs: self.push_configs.map(Into::into),
             task: Arc::new(task.ok_or_else(|| damaged("a task's body"))?),
         })

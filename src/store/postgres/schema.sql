@@ -31,6 +31,7 @@ CREATE TABLE tasks (
     context       bytea,                      -- NULL if no later message may join the conversation
     agent_task    bytea,
     agent_context bytea,
+    replica       text,                       -- the address at which the agent has it
     push_configs  bytea,
     holder        bigint NOT NULL,            -- the only node that may change it, for as long as that has a lease
     body          bytea NOT NULL              -- A2A 1.0 JSON

@@ -92,14 +92,16 @@ impl PostgresStore {
         agent: &Principal,
         context: &str,
     ) -> Result<Option<Conversation>> {
-        let sql =
-            format!("SELECT id, nonce, state, agent_context {IN_THREAD} AND phase != 0 ORDER BY id + 0 DESC LIMIT 1");
+        let sql = format!(
+            "SELECT id, nonce, state, agent_context, replica {IN_THREAD} AND phase != 0 ORDER BY id + 0 DESC LIMIT 1"
+        );
         let rows = self.member.query(&sql, &[&context.as_bytes(), &owner.key().as_str(), &agent.as_str()]).await?;
         let Some(row) = rows.first() else { return Ok(None) };
         let is_asking = TaskState::from_number(row.try_get::<_, i16>(2)?.cast_unsigned().into())
             .is_some_and(TaskState::is_interrupted);
         let at_agent = row.try_get::<_, Option<&[u8]>>(3)?.map(text);
-        Ok(Some(Conversation { at_agent, asking: ids(rows)?.pop().filter(|_| is_asking) }))
+        let replica = row.try_get::<_, Option<&str>>(4)?.map(Into::into);
+        Ok(Some(Conversation { at_agent, replica, asking: ids(rows)?.pop().filter(|_| is_asking) }))
     }
 
     /// Runs a statement whose first four parameters are those of [`IN_THREAD`] and a limit.

@@ -8,7 +8,7 @@ use crate::protocol::{Encode, Version};
 use crate::store::batches::Commit;
 use crate::store::{Change, Delivery, Digest, Document, Entry, First, Result, Resume, TaskRecord};
 
-const PUT_TASK: &str = "INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+const PUT_TASK: &str = "INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
 const PUT_RUN: &str = "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
 
 pub(super) fn apply(db: &Connection, commits: &[Commit]) -> Result<Vec<bool>> {
@@ -111,6 +111,7 @@ impl<'c> Batch<'_, 'c> {
             record.resumable.then_some(record.task.context_id.as_str()),
             record.agent_task.as_deref(),
             record.agent_context.as_deref(),
+            record.replica.as_deref(),
             record.push_configs.as_deref(),
             record.has_ended().then_some(&self.json),
         ])?;

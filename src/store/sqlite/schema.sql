@@ -13,6 +13,7 @@ CREATE TABLE tasks (
     context       TEXT,              -- NULL if no later message may join the conversation
     agent_task    TEXT,
     agent_context TEXT,
+    replica       TEXT,              -- the address at which the agent has it
     push_configs  BLOB,
     body          BLOB               -- A2A 1.0 JSON once it has ended; until then it is in task_events
 ) STRICT;

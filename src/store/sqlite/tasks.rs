@@ -16,8 +16,8 @@ pub(super) const IN_THREAD: &str = "SELECT id FROM tasks INDEXED BY tasks_by_con
 
 pub(super) fn by_serial(db: &Connection, bodies: &Bodies, serial: i64) -> Result<Option<TaskRecord>> {
     let mut statement = db.prepare_cached(
-        "SELECT id, nonce, owner, agent, phase, context IS NOT NULL, agent_task, agent_context, push_configs, body
-         FROM tasks WHERE id = ?",
+        "SELECT id, nonce, owner, agent, phase, context IS NOT NULL, agent_task, agent_context, push_configs, body,
+         replica FROM tasks WHERE id = ?",
     )?;
     let mut rows = statement.query([serial])?;
     let Some(row) = rows.next()? else { return Ok(None) };
@@ -42,6 +42,7 @@ pub(super) fn by_serial(db: &Connection, bodies: &Bodies, serial: i64) -> Result
         resumable: row.get(5)?,
         agent_task: row.get::<_, Option<String>>(6)?.map(Text::from),
         agent_context: row.get::<_, Option<String>>(7)?.map(Text::from),
+        replica: row.get(10)?,
         push_configs: row.get::<_, Option<Vec<u8>>>(8)?.map(Into::into),
         task: Arc::new(task.ok_or_else(|| StoreError(format!("task {serial} has no content")))?),
     }))
@@ -95,12 +96,12 @@ pub(super) fn conversation(
     context: &str,
 ) -> Result<Option<Conversation>> {
     let mut statement = db.prepare_cached(
-        "SELECT id, nonce, state, agent_context FROM tasks INDEXED BY tasks_by_context
+        "SELECT id, nonce, state, agent_context, replica FROM tasks INDEXED BY tasks_by_context
          WHERE context = ? AND owner = ? AND agent = ? AND phase != 0 ORDER BY id DESC LIMIT 1",
     )?;
     let read = |row: &Row<'_>| {
         let asking = row.get::<_, TaskState>(2)?.is_interrupted().then_some(id_at(row, 0)?);
-        Ok(Conversation { at_agent: row.get::<_, Option<String>>(3)?.map(Text::from), asking })
+        Ok(Conversation { at_agent: row.get::<_, Option<String>>(3)?.map(Text::from), replica: row.get(4)?, asking })
     };
     Ok(statement.query_row(params![context, owner, agent], read).optional()?)
 }

@@ -9,6 +9,7 @@ mod desk;
 mod gateway;
 mod grpc;
 mod issuer;
+mod metrics;
 mod operations;
 mod partners;
 mod postgres;

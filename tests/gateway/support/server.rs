@@ -34,6 +34,7 @@ pub struct Received {
     /// With the query.
     pub path: String,
     pub headers: http::HeaderMap,
+    pub bytes: Bytes,
     pub body: String,
     pub json: Value,
 }
@@ -156,10 +157,11 @@ async fn answer(
     log: Arc<Mutex<Vec<Received>>>,
 ) -> io::Result<http::Response<ReplyBody>> {
     let (head, body) = request.into_parts();
-    let body = String::from_utf8(body.collect().await.map_err(io::Error::other)?.to_bytes().into()).unwrap();
+    let bytes = body.collect().await.map_err(io::Error::other)?.to_bytes();
+    let body = String::from_utf8_lossy(&bytes).into_owned();
     let (verb, path, json) =
         (head.method.to_string(), head.uri.to_string(), serde_json::from_str(&body).unwrap_or_default());
-    let received = Received { verb, path, headers: head.headers, body, json };
+    let received = Received { verb, path, headers: head.headers, bytes, body, json };
     log.lock().push(received.clone());
     let Reply { status, headers, body } = handler(received).await;
     let response = headers

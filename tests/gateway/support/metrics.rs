@@ -1,0 +1,25 @@
+//! What the admin listener serves with no token.
+
+use reqwest::Method;
+
+use super::{Caller, Legate, until};
+
+impl Legate {
+    /// The status and the text. It is asked for by a name that is not the gateway's, as a pod's address is not.
+    pub async fn probe(&self, path: &str) -> (u16, String) {
+        let address = std::fs::read_to_string(self.path("data/admin-address")).unwrap();
+        let request = Caller::new(&format!("http://{address}/")).request(Method::GET, path);
+        let response = request.header("host", "legate.example:8081").send().await.unwrap();
+        (response.status().as_u16(), response.text().await.unwrap())
+    }
+
+    /// `series` is as the page has it, less `legate_`.
+    pub async fn metric(&self, series: &str) -> Option<f64> {
+        let (page, start) = (self.probe("/metrics").await.1, format!("legate_{series} "));
+        page.lines().find_map(|line| line.strip_prefix(&start)).map(|value| value.parse().unwrap())
+    }
+
+    pub async fn until_metric(&self, series: &str, value: Option<f64>) {
+        until(&format!("{series} is {value:?}"), async || self.metric(series).await == value).await;
+    }
+}
