@@ -82,6 +82,6 @@ def free_port() -> int:
 def build_rig() -> Path:
     benches = Path(__file__).resolve().parent
     target = benches.parent / "target" / "rig"
-    build = ["cargo", "build", "--quiet", "--release", "--locked", "--target-dir", str(target)]
+    build = ["cargo", "build", "--quiet", "--release", "--locked", "--examples", "--target-dir", str(target)]
     subprocess.run(build, cwd=benches / "rig", check=True)
-    return target / "release" / "rig"
+    return target / "release" / "examples" / "rig"

@@ -14,7 +14,7 @@ def command(sdk, program):
         "python1": [TOOLS / "python-v1/bin/python", HERE / f"python/{program}_v1.py"],
         "python03": [TOOLS / "python-v03/bin/python", HERE / f"python/{program}_v03.py"],
         "js": ["node", TOOLS / f"js/{program}.js"],
-        "rust": [TOOLS / f"rust/debug/{program}"],
+        "rust": [TOOLS / f"rust/debug/examples/{program}"],
     }[sdk]
 
 
