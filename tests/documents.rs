@@ -57,6 +57,15 @@ fn every_example_of_a_configuration_is_valid_and_has_no_warning() {
 }
 
 #[test]
+fn the_configurations_in_deploy_are_valid_and_have_no_warning() {
+    let config_map = read("deploy/kubernetes/config.yaml");
+    for text in [&read("deploy/compose/config/legate.toml"), config_map.split_once("legate.toml: |").unwrap().1] {
+        let config = Config::parse(text, Path::new("legate.toml")).unwrap();
+        assert!(config.warnings.is_empty() && !config.agents.is_empty(), "{:?}", config.warnings);
+    }
+}
+
+#[test]
 fn every_reason_is_documented_with_its_status() {
     let page = read("docs/calling.md");
     for reason in Reason::ALL {
