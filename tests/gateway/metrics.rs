@@ -79,8 +79,10 @@ async fn the_outbox_lags_while_a_receiver_is_down() {
 
 #[tokio::test]
 async fn it_is_alive_but_not_ready_while_it_cannot_write_and_while_it_drains() {
-    let agent = Agent::start().await;
-    let (legate, app) = front(&agent.url, "[limits]\ndrain_timeout = \"30s\"").await;
+    let (agent, mut legate) = (Agent::start().await, Legate::embedded());
+    legate.configure(&(entry("a", &agent.url) + "[limits]\ndrain_timeout = \"30s\""));
+    legate.serve().await;
+    let app = legate.caller("acme/app", "acme/a").await;
     let statuses = async || (legate.probe("/healthz").await.0, legate.probe("/readyz").await.0);
     assert_eq!((statuses().await, app.get("/metrics").await.status().as_u16()), ((200, 200), 404));
 

@@ -162,3 +162,27 @@ async fn doctor_examines_each_replica_and_check_finds_a_bad_list() {
         assert_has!(legate.fails("check").await, cause);
     }
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn every_node_reaches_the_replica_that_has_a_task_also_when_it_takes_the_task_over() {
+    let (a, b) = (Agent::with(Traits::POLLED).await, Agent::with(Traits::POLLED).await);
+    let mut cluster = Cluster::start(2, &replicated(&[&a.url, &b.url])).await;
+    cluster.nodes[1].reconfigure(&replicated(&[&b.url, &a.url])).await;
+    let at = cluster.callers("acme/app", "acme/a").await;
+    for text in (0..10).map(|n| format!("{n};ask")) {
+        let firsts = join_all(at.iter().map(|node| node.task_for(within(&json!(text), &text)))).await;
+        assert_eq!(state(&at[1].reply(&firsts[0], &text).await["result"]["task"]), "INPUT_REQUIRED");
+        at[1].task_for(within(&at[0].task(&text).await["contextId"], "later")).await;
+        let is_chosen = |sent: &&Received| sent.text() == text && sent.message()["contextId"].is_string();
+        assert!([0, 3].contains(&a.messages().iter().filter(is_chosen).count()), "{text}");
+    }
+    let firsts = |agent: &Agent| agent.messages().iter().filter(|sent| sent.message()["contextId"].is_null()).count();
+    assert_eq!((count(&a, "later"), count(&b, "later")), (firsts(&a), firsts(&b)));
+
+    let held = join_all((0..16).map(|_| at[0].begin("hold"))).await;
+    cluster.nodes[0].stop(nix::sys::signal::Signal::SIGKILL).await;
+    a.release();
+    b.release();
+    join_all(held.iter().map(|task| at[1].wait_for(task, "COMPLETED"))).await;
+}

@@ -103,6 +103,21 @@ async fn a_chain_is_one_trace_beneath_its_caller_also_across_a_restart() {
 }
 
 #[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_chain_is_one_trace_across_nodes_and_when_one_takes_over() {
+    let (lead, worker, collector) = (Agent::start().await, Agent::start().await, collector().await);
+    let config = member("lead", &lead, "") + &member("worker", &worker, "") + &exporting_to(&collector);
+    let mut cluster = Cluster::start(2, &config).await;
+    let at = cluster.callers("acme/app", "acme/lead").await;
+    at[1].with_key(&open_run(&at[0], &lead).await.key).at("acme/worker").task("hello").await;
+    cluster.nodes[0].stop(Signal::SIGKILL).await;
+    lead.release();
+    let [hop, first] = wait_for_spans(&collector).await;
+    assert_eq!(first["traceparent"], lead.messages()[0].header("traceparent").unwrap());
+    assert_eq!(hop["parent"], id_of(&first));
+}
+
+#[tokio::test]
 async fn a_callers_sampling_decision_holds_and_sample_decides_for_the_rest() {
     let (agent, collector) = (Agent::start().await, collector().await);
     let (mut legate, app) = front(&agent.url, &(exporting_to(&collector) + "sample = 0")).await;

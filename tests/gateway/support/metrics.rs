@@ -7,7 +7,8 @@ use super::{Caller, Legate, until};
 impl Legate {
     /// The status and the text. It is asked for by a name that is not the gateway's, as a pod's address is not.
     pub async fn probe(&self, path: &str) -> (u16, String) {
-        let address = std::fs::read_to_string(self.path("data/admin-address")).unwrap();
+        let log = self.log();
+        let address = log.rsplit_once("for commands on ").unwrap().1.lines().next().unwrap();
         let request = Caller::new(&format!("http://{address}/")).request(Method::GET, path);
         let response = request.header("host", "legate.example:8081").send().await.unwrap();
         (response.status().as_u16(), response.text().await.unwrap())
