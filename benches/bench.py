@@ -4,6 +4,7 @@
     bench.py PATH/TO/legate                             beside a plain nginx reverse proxy
     bench.py PATH/TO/legate --wide                      every other path, against plain JSON-RPC
     bench.py PATH/TO/legate --million                   a store with a million tasks, against an empty one
+    bench.py PATH/TO/legate --only postgres             a node, and its PostgreSQL server
     bench.py PATH/TO/legate --only send-1k,grpc,tls-256k
     bench.py PATH/TO/legate --peer NAME=PID=URL=KEY     also another gateway that is already running
 
@@ -24,6 +25,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import growth
+import shared
 import wide
 from cases import CASES
 from figures import Report, tables
@@ -33,7 +35,7 @@ from yardstick import WORKLOADS, Field, Target
 
 BESIDE_NGINX = [*WORKLOADS, "idle", "rest"]
 PATHS = [*CASES, wide.FILES]
-NAMES = [*BESIDE_NGINX, *PATHS, "scale", "million"]
+NAMES = [*BESIDE_NGINX, *PATHS, "scale", "million", "postgres"]
 
 
 def workloads(text: str) -> list[str]:
@@ -93,6 +95,8 @@ def measure(options: argparse.Namespace) -> Iterator[Report]:
         yield wide.measure(settings, chosen)
     if "scale" in names:
         yield growth.many_agents(settings)
+    if "postgres" in names:
+        yield shared.measure(settings)
     if "million" in names:
         yield growth.many_tasks(settings, options.tasks)
 

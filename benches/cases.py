@@ -33,6 +33,8 @@ class Stage:
     site: Site
     legate: Path
     size: int
+    # More lines for [server].
+    server: str = ""
 
     def text(self) -> str:
         return calls.letters(self.size)
@@ -42,7 +44,7 @@ class Stage:
         return Load(self.site, gateway.url, [token or gateway.create_key()], call, connections)
 
     def echo_gateway(self, settings: str = "", agent: str = "agent") -> Gateway:
-        return started(self.site, self.legate, settings + echo_tables(self.site.serve_rig(agent)))
+        return started(self.site, self.legate, self.server + settings + echo_tables(self.site.serve_rig(agent)))
 
     def trial(self, call: Call, settings: str = "", agent: str = "agent", token: str | None = None) -> Trial:
         gateway = self.echo_gateway(settings, agent)
@@ -72,7 +74,7 @@ def federated(stage: Stage) -> Trial:
 
 
 def chain(stage: Stage) -> Trial:
-    gateway, tables, inbound = Gateway(stage.site, stage.legate), ACME, "globex/*"
+    gateway, tables, inbound = Gateway(stage.site, stage.legate), stage.server + ACME, "globex/*"
     names = [*(f"acme/relay-{n}" for n in range(HOPS)), "acme/echo"]
     for name, following in zip(names, names[1:], strict=False):
         relay = stage.site.serve_rig("relay", f"{gateway.url}/agents/{following}")

@@ -79,7 +79,8 @@ async fn the_outbox_lags_while_a_receiver_is_down() {
 
 #[tokio::test]
 async fn it_is_alive_but_not_ready_while_it_cannot_write_and_while_it_drains() {
-    let (agent, mut legate) = (Agent::start().await, Legate::embedded());
+    on_embedded_store();
+    let (agent, mut legate) = (Agent::start().await, Legate::new());
     legate.configure(&(entry("a", &agent.url) + "[limits]\ndrain_timeout = \"30s\""));
     legate.serve().await;
     let app = legate.caller("acme/app", "acme/a").await;
