@@ -15,6 +15,7 @@ use crate::config::{Billing, Config, DatabaseUrl, Kind, Location, Server, Span, 
 use crate::edge::{Edge, Listener, Tls, follow_renewals, server_config};
 use crate::model::{NameError, Principal};
 use crate::outbox::export_spans;
+use crate::rooms::Rooms;
 use crate::store::{Access, Change, PostgresStore, SqliteStore, Store, StoreError};
 use crate::upstream::http::Trust;
 use crate::upstream::{Agent, Credential, Directory, Supplies};
@@ -86,6 +87,7 @@ impl GatewayBuilder {
             return Err(GatewayError(format!("the ledger is in {stored}, so billing.currency cannot be {currency}")));
         }
         store.commit(vec![Change::SetCurrency(currency)]).await.map_err(store_failed)?;
+        let room_cipher = secrets.room_cipher().await?;
         let supplies = Supplies::new(Some((secrets.clone(), signing_keys.clone())), embedded);
         warn_about(&config, &secrets);
         let directory = Directory::new(config, &supplies, None).map_err(GatewayError)?;
@@ -113,8 +115,9 @@ impl GatewayBuilder {
             format!("{scheme}://{}", dialable(address)),
         )
         .await?;
+        let rooms = Rooms::new(broker.clone(), room_cipher);
         secrets.present_keys().await?;
-        let (edge, admin) = (Edge::new(broker.clone()), Admin::new(broker.clone(), secrets.clone()));
+        let (edge, admin) = (Edge::new(broker.clone(), rooms.clone()), Admin::new(broker.clone(), secrets.clone()));
         let (stop, services) = (CancellationToken::new(), TaskTracker::new());
         services.spawn(listener.serve(edge, broker.directory.clone(), stop.clone()));
         services.spawn(admin_listener.serve(admin, broker.directory.clone(), stop.clone()));
@@ -122,6 +125,7 @@ impl GatewayBuilder {
         services.spawn(stop.clone().run_until_cancelled_owned(broker.clone().keep_in_touch(secrets.clone())));
         services.spawn(export_spans(broker.directory.clone(), stop.clone()));
         services.spawn(stop.clone().run_until_cancelled_owned(follow_renewals(tls.clone(), broker.directory.clone())));
+        services.spawn(stop.clone().run_until_cancelled_owned(rooms.run()));
         services.close();
         Ok(Gateway { broker, secrets, supplies, server, tls, admin_address, stop: stop.drop_guard(), services })
     }

@@ -60,6 +60,9 @@ mod channels;
 
 mod broker;
 
+#[doc(hidden)]
+pub mod rooms;
+
 mod edge;
 
 mod admin;

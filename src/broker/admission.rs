@@ -58,7 +58,7 @@ impl Broker {
         caller.check_proof(&directory.config)?;
         let target = directory.target(agent).ok_or(Denial(None))?;
         policy::authorize(&directory.config, &caller.claim, &target.config)?;
-        caller.position().map_or(Ok(()), |position| position.check_tool(policy::DELEGATION_TOOL))?;
+        caller.check_tool(policy::DELEGATION_TOOL)?;
         Ok(target)
     }
 
@@ -149,6 +149,7 @@ impl Broker {
             is_prepaid: org.is_some_and(|org| org.prepaid),
             org_budget: org.and_then(|org| org.plan.monthly_budget),
             key_budget: call.caller.key().and_then(|key| key.monthly_budget),
+            needs_parent: !call.is_assigned(),
             chain_runs: config.limits.max_runs_per_chain,
             chain_cost: position.budget,
         };
@@ -208,7 +209,11 @@ impl Broker {
 
 /// The run whose turn this call must wait for, if its agent has `parallel = false`. A plan waits step by step.
 pub(super) fn turn_of(config: &Config, target: Option<&AgentConfig>, caller: &Caller) -> Option<i64> {
-    let run = caller.run.as_ref().filter(|_| target.is_some())?;
+    // A run that has ended has no token, and no turns.
+    let run = caller
+        .run
+        .as_ref()
+        .filter(|run| target.is_some() && (run.standing.token.is_some() || run.standing.position.is_no_hop))?;
     config.agents.get(caller.name()).filter(|agent| !agent.parallel).map(|_| run.delegating_run())
 }
 
@@ -238,7 +243,7 @@ pub(super) fn turn_never_came(agent: &Principal) -> Refusal {
         .because(format!("{agent} has parallel = false, and its other delegation did not end in time"))
 }
 
-fn run_record(call: &Call, serial: i64, depth: u32) -> RunRecord {
+pub(super) fn run_record(call: &Call, serial: i64, depth: u32) -> RunRecord {
     let parent = call.caller.run.as_ref();
     RunRecord {
         serial,

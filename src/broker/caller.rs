@@ -53,6 +53,7 @@ pub struct Terms {
     pub(super) step: Option<Text>,
     /// The handoff whose receiver it calls.
     pub(super) receives: Option<Arc<Handoff>>,
+    pub(super) is_assigned: bool,
 }
 
 impl Caller {
@@ -71,6 +72,10 @@ impl Caller {
 
     pub(super) fn position(&self) -> Option<&Position> {
         self.run.as_ref().map(|run| &run.standing.position)
+    }
+
+    pub fn check_tool(&self, tool: &str) -> Result<(), Refusal> {
+        self.position().map_or(Ok(()), |position| position.check_tool(tool))
     }
 
     pub fn name(&self) -> &Principal {
@@ -104,6 +109,15 @@ impl Call {
     /// Whether the gateway makes it, to pass a message on to a handoff's receiver.
     pub(super) fn is_relayed(&self) -> bool {
         self.terms.as_ref().is_some_and(|terms| terms.receives.is_some())
+    }
+
+    /// Whether it is made under a mandate. It is then always known again, since it is made again after a crash.
+    pub(super) fn is_assigned(&self) -> bool {
+        self.terms.as_ref().is_some_and(|terms| terms.is_assigned)
+    }
+
+    pub(super) fn is_sealed(&self) -> bool {
+        self.is_assigned() || self.caller.position().is_some_and(|position| position.is_sealed)
     }
 
     pub(super) fn owner(&self) -> &Owner {

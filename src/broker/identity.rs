@@ -109,7 +109,7 @@ impl Visitor {
 
 impl Caller {
     /// Whether what it showed would still be accepted. A stream is not ended only because its token has expired.
-    pub(super) fn check_proof(&self, config: &Config) -> Result<(), Refusal> {
+    pub fn check_proof(&self, config: &Config) -> Result<(), Refusal> {
         let org = || config.orgs.get(self.name().org());
         let holds = match &self.proof {
             Proof::Own => true,

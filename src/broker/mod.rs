@@ -1,6 +1,7 @@
 //! Admission, runs and tasks. Every entrance hands its calls to [`Broker::handle`]; the broker knows no listener.
 
 mod admission;
+mod assignments;
 mod billing;
 mod caller;
 mod cards;
@@ -14,6 +15,7 @@ mod handoff;
 mod identity;
 mod keeper;
 mod lifecycle;
+mod mandate;
 mod observing;
 mod open_runs;
 mod operator;
@@ -29,12 +31,14 @@ use std::sync::atomic::AtomicBool;
 
 use arc_swap::ArcSwap;
 
+pub use assignments::{Report, Stage};
 pub use billing::{Reconciliation, SignedStatement, Standing};
 pub use caller::{Call, Caller};
 pub use cards::JWKS_PATH;
 pub use feed::{Feed, News};
 pub use handoff::{Conversation, InboxEntry, Origin, REPLY_PATH};
 pub use identity::{Shown, Visitor};
+pub use mandate::Mandate;
 pub use upkeep::Erasure;
 
 use self::billing::Accounts;
@@ -64,7 +68,7 @@ pub struct Broker {
     pub budget: Budget,
     /// Seals the credentials that callers give with their tasks, and the marks in a chain's trail.
     cipher: Cipher,
-    ids: IdSource,
+    pub ids: IdSource,
     /// Turns the `contextId` that a caller chose into the one that the agent sees.
     conversation_key: ring::hmac::Key,
     open_runs: Arc<OpenRuns>,
@@ -72,11 +76,11 @@ pub struct Broker {
     spent_tokens: Spent,
     /// The agents that could hand off under an earlier configuration.
     once_handing: ArcSwap<HashSet<Principal>>,
-    post_office: Arc<PostOffice>,
+    pub post_office: Arc<PostOffice>,
     /// Signs the links to reply pages.
     link_key: ring::hmac::Key,
     claims: Arc<Claims>,
-    fellows: Fellows,
+    pub fellows: Fellows,
     keepers: Registry,
     ended_tasks: EndedTasks,
     chain_news: ChainNews,

@@ -129,7 +129,8 @@ impl Broker {
         }
         // A plan and a handoff find their own steps again.
         let deduplicates =
-            agent.is_none_or(|agent| agent.deduplicate) && !call.caller.name().is_anonymous() && call.step().is_none();
+            agent.is_none_or(|agent| agent.deduplicate) && !call.caller.name().is_anonymous() && call.step().is_none()
+                || call.is_assigned();
         let claim =
             match if deduplicates { self.novelty(&call, message, Timestamp::now()).await? } else { Novelty::New(None) }
             {
@@ -264,6 +265,7 @@ impl Broker {
             agent_context: setting.agent_context.clone(),
             replica: setting.replica.clone(),
             push_configs: None,
+            seal: self.store.sealing().0.get().filter(|_| call.is_sealed()).cloned(),
             task: Arc::new(task),
         }
     }

@@ -18,15 +18,18 @@ const API: &str = "https://discord.com/api/v10";
 const AGENT: &str = concat!("DiscordBot (https://a2a-protocol.org, legate ", env!("CARGO_PKG_VERSION"), ")");
 const LONGEST_CONTENT: usize = 2000;
 const SUPPRESS_EMBEDS: u8 = 4;
+const ONLY_FOR_ITS_SENDER: u8 = 64;
 
 mod interaction {
     pub const PING: u64 = 1;
+    pub const COMMAND: u64 = 2;
     pub const BUTTON: u64 = 3;
     pub const FORM: u64 = 5;
 }
 
 mod response {
     pub const PONG: u8 = 1;
+    pub const MESSAGE: u8 = 4;
     pub const NO_CHANGE: u8 = 6;
     pub const FORM: u8 = 9;
 }
@@ -46,11 +49,12 @@ impl Service for Discord {
             "content": notice.fenced_within(LONGEST_CONTENT), "allowed_mentions": {"parse": []}, "flags": SUPPRESS_EMBEDS,
             "nonce": id.serial().to_string(), "enforce_nonce": true,
         });
-        if let Some(link) = &notice.link {
-            body["components"] = json!([{"type": component::ROW, "components": [
-                {"type": component::BUTTON, "style": 1, "label": "Reply", "custom_id": "reply"},
-                {"type": component::BUTTON, "style": 5, "label": "Open the reply page", "url": link},
-            ]}]);
+        if notice.link.is_some() || notice.takes_replies {
+            let reply = json!({"type": component::BUTTON, "style": 1, "label": "Reply", "custom_id": "reply"});
+            let page =
+                |link| json!({"type": component::BUTTON, "style": 5, "label": "Open the reply page", "url": link});
+            let buttons: Vec<_> = [reply].into_iter().chain(notice.link.as_ref().map(page)).collect();
+            body["components"] = json!([{"type": component::ROW, "components": buttons}]);
         }
         if let Some(first) = thread {
             body["message_reference"] = json!({"message_id": first, "fail_if_not_exists": false});
@@ -81,6 +85,11 @@ impl Service for Discord {
                 events: said(&told).into_iter().collect(),
                 ..Heard::answering(JSON, json!({"type": response::NO_CHANGE}))
             },
+            Some(interaction::COMMAND) if is_here => {
+                let receipt =
+                    json!({"type": response::MESSAGE, "data": {"content": "Received.", "flags": ONLY_FOR_ITS_SENDER}});
+                Heard { events: said(&told).into_iter().collect(), ..Heard::answering(JSON, receipt) }
+            }
             _ => Heard::default(),
         })
     }
@@ -92,8 +101,12 @@ fn form(message: &Value) -> Value {
     json!({"type": response::FORM, "data": {"custom_id": message, "title": "Reply", "components": components}})
 }
 
-fn said(form: &Value) -> Option<Event> {
-    let words = items(&form["data"]["components"]).find_map(|label| text(&label["component"]["value"]))?;
-    let kind = EventKind::Said(Said { text: words, time: Timestamp::now(), is_direct: true, is_visible: false });
-    Some(Event { id: text(&form["id"])?, about: text(&form["data"]["custom_id"]), kind })
+/// From a form, or from a slash command's first option.
+fn said(told: &Value) -> Option<Event> {
+    let typed = items(&told["data"]["components"]).find_map(|label| text(&label["component"]["value"]));
+    let author = text(&told["member"]["user"]["username"]).or(text(&told["user"]["username"])).unwrap_or_default();
+    let words = typed.or(text(&told["data"]["options"][0]["value"]))?;
+    let kind =
+        EventKind::Said(Said { text: words, author, time: Timestamp::now(), is_direct: true, is_visible: false });
+    Some(Event { id: text(&told["id"])?, about: text(&told["data"]["custom_id"]), kind })
 }

@@ -68,6 +68,8 @@ pub struct Said {
     /// Empty for a picture, a file or a voice note without words.
     pub text: String,
     pub time: Timestamp,
+    /// As the service names the person.
+    pub author: String,
     /// Whether it can only be meant for the gateway, unlike talk in a shared channel.
     pub is_direct: bool,
     /// Whether the others at the destination see it.

@@ -19,6 +19,8 @@ pub struct Notice {
     quotes: Vec<(String, String)>,
     /// The reply page. A notice without one only keeps a chat's readers informed.
     pub link: Option<String>,
+    /// Even with no link.
+    pub takes_replies: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -30,7 +32,7 @@ pub struct Topic {
 
 impl Notice {
     pub fn new(topic: Option<Topic>, heading: impl Into<String>) -> Self {
-        Self { topic, opens: false, heading: heading.into(), quotes: Vec::new(), link: None }
+        Self { topic, opens: false, heading: heading.into(), quotes: Vec::new(), link: None, takes_replies: false }
     }
 
     pub fn quoting(mut self, label: &str, text: &str) -> Self {

@@ -101,7 +101,18 @@ impl PostOffice {
         Ok(is_owed)
     }
 
-    pub fn address_of(&self, destination: &Principal) -> String {
+    /// Makes a person's own message part of a topic's thread, and with `opens` the first of it.
+    pub fn note(&self, at: &Principal, message: &str, topic: Topic, opens: bool) -> Vec<Change> {
+        let address = self.address_of(at);
+        let keys = [by_message(&address, message)].into_iter().chain(opens.then(|| by_topic(&address, topic)));
+        keys.map(|key| Posted { key, message: message.into(), topic }.put()).collect()
+    }
+
+    pub fn mark_of(&self, at: &Principal, event: &Event) -> Handled {
+        Handled(format!("{} event {}", self.address_of(at), event.id))
+    }
+
+    fn address_of(&self, destination: &Principal) -> String {
         self.directory.load().config.destinations.get(destination).map(Destination::address).unwrap_or_default()
     }
 

@@ -82,7 +82,13 @@ fn said(event: &Value, bot: &Value) -> Option<Event> {
         && matches!(event["subtype"].as_str(), None | Some("file_share" | "thread_broadcast"));
     let is_direct = bot.is_string() && event["parent_user_id"] == *bot;
     let words = unescape(event["text"].as_str().unwrap_or_default());
-    let kind = EventKind::Said(Said { text: words, time: Timestamp::now(), is_direct, is_visible: true });
+    let kind = EventKind::Said(Said {
+        text: words,
+        author: text(&event["user"]).unwrap_or_default(),
+        time: Timestamp::now(),
+        is_direct,
+        is_visible: true,
+    });
     Some(Event { id: text(&event["ts"]).filter(|_| is_a_persons)?, about: text(&event["thread_ts"]), kind })
 }
 

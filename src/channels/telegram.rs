@@ -66,6 +66,7 @@ fn said(message: &Value) -> Option<Event> {
     let is_a_persons = message["from"]["is_bot"] != true || !message["sender_chat"].is_null();
     let kind = EventKind::Said(Said {
         text: text(&message["text"]).or(text(&message["caption"])).unwrap_or_default(),
+        author: text(&message["from"]["username"]).or(text(&message["from"]["first_name"])).unwrap_or_default(),
         time: Timestamp::now(),
         is_direct: message["chat"]["type"] == "private",
         is_visible: true,

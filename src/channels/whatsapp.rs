@@ -107,6 +107,7 @@ fn said(message: &Value) -> Option<Event> {
     let kind = EventKind::Said(Said {
         text: text(&content["body"]).or(text(&content["caption"])).unwrap_or_default(),
         time: Timestamp::from_millis(seconds.saturating_mul(1000)),
+        author: text(&message["from"])?,
         is_direct: true,
         is_visible: true,
     });

@@ -11,7 +11,7 @@ use super::file::{AgentTable, File};
 use super::location::{Mistake, http_url};
 use super::problem::Source;
 use super::{
-    AgentConfig, Config, Egress, Escalation, Kind, Location, MASTER_KEY_FILE, Org, Problem, Server, TokenSource,
+    AgentConfig, Config, Egress, Escalation, Kind, Location, MASTER_KEY_FILE, Org, Problem, Rooms, Server, TokenSource,
     check_tools, destinations, warnings,
 };
 use crate::model::{Money, Pattern, Principal};
@@ -66,6 +66,7 @@ impl<'a> Checker<'a> {
             orgs: HashMap::default(),
             agents: HashMap::default(),
             destinations: destinations::check(file.channels, &self.source, &self.folder)?,
+            rooms: Rooms::default(),
             warnings: Vec::new(),
             master_key_file: self.folder.join(MASTER_KEY_FILE),
         };
@@ -90,6 +91,7 @@ impl<'a> Checker<'a> {
         agents.iter().try_for_each(|agent| self.targets_exist(&config, agent))?;
         self.secrets_are_not_shared(&agents)?;
         config.warnings = warnings::find(&config, &agents, &self.source);
+        config.rooms = Rooms::check((file.rooms, file.routes), &config, &self.source, &self.folder)?;
         Ok(config)
     }
 
@@ -252,8 +254,14 @@ impl<'a> Checker<'a> {
                 let settings = [("destinations", table.destinations.len()), ("handoff", table.handoff.len())];
                 at(settings.into_iter().find(|(_, count)| *count > 0).map_or("escalate", |(name, _)| name), &cause)
             })?,
+            owner: table.owner.clone(),
+            wakes: table.wakes,
+            look: table.look,
             accept_transfers_from: table.accept_transfers_from.clone(),
         };
+        if agent.location == Location::Inbox && agent.price > Money::ZERO {
+            return Err(at("price", "an agent that takes its work from an inbox has no runs to charge for"));
+        }
         if agent.admits_anonymous() && agent.price > Money::ZERO {
             return Err(at(
                 "price",

@@ -11,6 +11,7 @@ use serde::{Deserialize, Deserializer};
 
 use super::channels::ChannelTables;
 use super::orgs::OrgTable;
+use super::rooms::{Room, Route, Wakes};
 use super::telemetry::TelemetryTable;
 use super::{Billing, DatabaseUrl, Escalation, Limits, Plan, Span};
 use crate::model::{Channel, Money, Pattern, Principal};
@@ -34,6 +35,10 @@ pub(super) struct File {
     /// External A2A endpoints, by org/name.
     pub peers: BTreeMap<String, AgentTable>,
     pub channels: ChannelTables,
+    /// Rooms, by org/name.
+    pub rooms: BTreeMap<String, Room>,
+    /// What each chat destination is bound to, by its name.
+    pub routes: BTreeMap<String, Route>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -163,6 +168,13 @@ pub(super) struct AgentTable {
     /// When the gateway hands its conversations off by itself. Not for peers.
     #[serde(default)]
     pub escalate: Vec<Escalation>,
+    /// The person who answers for it in rooms, and for whom it always wakes.
+    pub owner: Option<Principal>,
+    /// What it wakes for in a room.
+    #[serde(default)]
+    pub wakes: Wakes,
+    /// It also wakes for anything that is said after it has slept so long.
+    pub look: Option<Span>,
     /// Which destination it uses, for each service on which its organization has several.
     #[serde(default)]
     pub destinations: Vec<Principal>,

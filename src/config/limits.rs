@@ -61,6 +61,8 @@ pub struct Limits {
     pub max_subscriber_backlog: Size,
     /// Push notification configs on one task.
     pub max_push_configs: usize,
+    /// Rooms that one principal has been let into, or has made, while the gateway runs.
+    pub max_rooms_per_member: usize,
     /// How long a stopping gateway waits for open runs.
     pub drain_timeout: Span,
 }
@@ -94,6 +96,7 @@ impl Default for Limits {
             max_subscribers: 256,
             max_subscriber_backlog: Size(64 * MIB),
             max_push_configs: 16,
+            max_rooms_per_member: 100,
             drain_timeout: Span(Duration::from_secs(5)),
         }
     }

@@ -10,12 +10,15 @@ use super::file::{AgentTable, Urls};
 use super::{ClientCert, Kind, OAuth, TokenSource, secret_name};
 use crate::protocol::{Binding, Version};
 
+const INBOX: &str = "inbox";
 const IN_PROCESS: &str = "in-process";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Location {
     /// The program that embeds the gateway supplies the agent.
     InProcess,
+    /// It is never called. It waits on its inbox for what is said in its rooms.
+    Inbox,
     /// One for each replica, and at least one. They differ only in their addresses.
     Remote(Vec<Remote>),
 }
@@ -52,11 +55,12 @@ impl Location {
             Urls::One(url) => vec![url.trim()],
             Urls::Replicas(urls) => urls.iter().map(|url| url.trim()).collect(),
         };
-        if kind == Kind::Peer && urls.iter().any(|url| url.starts_with("unix:") || *url == IN_PROCESS) {
+        if kind == Kind::Peer && urls.iter().any(|url| url.starts_with("unix:") || [IN_PROCESS, INBOX].contains(url)) {
             return Err(("url", "a peer is reached over HTTPS; list a local agent under [agents]".into()));
         }
         match urls[..] {
             [] => return Err(("url", "the list needs at least one address".into())),
+            [INBOX] => return Ok(Self::Inbox),
             [IN_PROCESS] => return Ok(Self::InProcess),
             _ => {}
         }

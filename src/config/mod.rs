@@ -11,6 +11,7 @@ mod limits;
 mod location;
 mod orgs;
 mod problem;
+mod rooms;
 mod telemetry;
 mod units;
 mod warnings;
@@ -34,6 +35,7 @@ pub(crate) use location::{is_loopback, secure_url};
 pub use orgs::{Oidc, Org};
 pub use problem::Problem;
 pub(crate) use problem::suggestion;
+pub use rooms::{Authors, GitHub, LONGEST_PAUSE, MOST_MEMBERS, Room, Rooms, Trigger, Wakes};
 pub use telemetry::{Otlp, Telemetry};
 pub use units::{Size, Span};
 
@@ -53,6 +55,7 @@ pub struct Config {
     /// Siblings and peers alike.
     pub agents: HashMap<Principal, Arc<AgentConfig>, foldhash::fast::RandomState>,
     pub destinations: BTreeMap<Principal, Destination>,
+    pub rooms: Rooms,
     /// What is allowed but probably not meant.
     pub warnings: Vec<Problem>,
     pub master_key_file: PathBuf,
@@ -87,6 +90,9 @@ pub struct AgentConfig {
     pub escalate: Vec<Escalation>,
     /// One for each outside channel that it may use.
     pub destinations: Vec<(Channel, Principal)>,
+    pub owner: Option<Principal>,
+    pub wakes: Wakes,
+    pub look: Option<Span>,
     pub accept_transfers_from: Vec<Pattern>,
 }
 

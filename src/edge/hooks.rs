@@ -13,12 +13,19 @@ use crate::broker::Broker;
 use crate::channels;
 use crate::config::Size;
 use crate::model::{Channel, Refusal};
+use crate::rooms::Rooms;
 
 pub(super) const PATH: &str = "/channels/";
 /// WhatsApp's batches are the largest, at 3 MB.
 const LARGEST: Size = Size(4 << 20);
 
-pub(super) async fn serve(broker: Arc<Broker>, channel: Channel, head: Parts, body: Incoming) -> Response<Body> {
+pub(super) async fn serve(
+    broker: Arc<Broker>,
+    rooms: Arc<Rooms>,
+    channel: Channel,
+    head: Parts,
+    body: Incoming,
+) -> Response<Body> {
     let directory = broker.directory.load_full();
     if !directory.config.destinations.values().any(|destination| destination.channel() == channel) {
         return plain(StatusCode::NOT_FOUND, "This gateway has no destination on that service.\n");
@@ -35,7 +42,9 @@ pub(super) async fn serve(broker: Arc<Broker>, channel: Channel, head: Parts, bo
     let acted = tokio::spawn(async move {
         for (destination, heard) in &heard {
             for event in &heard.events {
-                broker.hear_person(destination, event).await.ok()?;
+                if !rooms.hear_chat(destination, event).await.ok()? {
+                    broker.hear_person(destination, event).await.ok()?;
+                }
             }
         }
         Some(())

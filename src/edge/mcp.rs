@@ -19,16 +19,17 @@ use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::Value;
 
-use super::replying::keep_alive;
+use super::replying::{is_long_wait, keep_alive};
 use super::request::MOST_VALUES;
 use super::response::{JSON, refusal};
 use super::session::Session;
 use super::{Body, cors};
-use crate::broker::delegation::{OPERATIONS, Operation};
+use crate::broker::delegation::Operation;
 use crate::broker::{Broker, Caller};
 use crate::model::Reason;
 use crate::policy::DELEGATION_TOOL;
 use crate::protocol::{Encode, Version, has_more_values, quote_large_integers};
+use crate::rooms::{Rooms, operations, operations_for};
 
 /// A result is sent twice, once of them escaped, and some clients stop at 1 MiB.
 const ROOM: usize = 192 * 1024;
@@ -51,25 +52,26 @@ impl Mcp {
         Self(StreamableHttpService::new(|| Ok(Tools), Arc::default(), config.with_max_request_body_bytes(usize::MAX)))
     }
 
-    pub async fn serve(self, broker: Arc<Broker>, head: Parts, body: Incoming) -> Response<Body> {
+    pub async fn serve(self, broker: Arc<Broker>, rooms: Arc<Rooms>, head: Parts, body: Incoming) -> Response<Body> {
         if head.headers.get(ORIGIN).is_some_and(|origin| !cors::allows(&broker, origin)) {
             return cors::forbidden();
         }
         let budget = broker.budget.clone();
-        let request = match Session::open(broker, head, body).await {
+        let request = match Session::open(broker, rooms, head, body).await {
             Ok(request) if has_more_values(request.body(), MOST_VALUES) => {
                 return refusal(Reason::TooLarge.because(format!(
                     "the request has more than {MOST_VALUES} values; send large content as text or files"
                 )));
             }
-            Ok(request) => request.map(Full::new),
+            Ok(request) => request,
             Err(refused) => return refusal(refused),
         };
+        let (is_silent, request) = (is_long_wait(request.body()), request.map(Full::new));
         let answer = async move {
             let (head, body) = self.0.handle(request).await.into_parts();
             Some(Response::from_parts(head, budget.counted(body.collect().await.ok()?.to_bytes().into())))
         };
-        keep_alive(answer, true).await
+        keep_alive(answer, true, is_silent).await
     }
 }
 
@@ -86,7 +88,8 @@ impl ServerHandler for Tools {
     ) -> Result<ListToolsResult, ErrorData> {
         let (session, caller) = identify(&context).await?;
         let mut tools = Vec::new();
-        for operation in OPERATIONS.iter().filter(|operation| operation.check_tools(&caller).is_ok()) {
+        let offered = operations_for(&session.rooms, &caller).await;
+        for operation in offered.map_err(|error| ErrorData::internal_error(error.to_string(), None))? {
             let agents =
                 if operation.name == DELEGATION_TOOL { agents(&session.broker, &caller).await } else { String::new() };
             tools.push(tool(operation, &agents));
@@ -99,7 +102,7 @@ impl ServerHandler for Tools {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let operation = OPERATIONS.iter().find(|operation| operation.name == request.name);
+        let operation = operations().find(|operation| operation.name == request.name);
         let operation = operation.ok_or_else(|| ErrorData::invalid_params("There is no such tool", None))?;
         let params = Value::Object(request.arguments.unwrap_or_default()).to_string();
         // A model can act on a tool's error, where a protocol error would end its turn.

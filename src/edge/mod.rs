@@ -12,6 +12,7 @@ mod replying;
 mod request;
 mod response;
 mod rest;
+mod rooms;
 mod router;
 mod rpc;
 mod session;

@@ -20,6 +20,7 @@ use super::{Body, plain};
 use crate::broker::{Broker, Call, Feed, News, Reply};
 use crate::model::Budget;
 use crate::protocol::{Encode, Error, ProtocolError, Request, Version, sse};
+use crate::rooms::WAIT;
 
 /// Python clients give up after 5 silent seconds.
 const HEARTBEAT: Duration = Duration::from_secs(3);
@@ -99,9 +100,10 @@ async fn begin<W: Wire>(mut replying: Replying<W>) -> Response<Body> {
 pub(super) async fn keep_alive(
     answer: impl Future<Output = Option<Response<Bytes>>> + Send + 'static,
     as_events: bool,
+    is_silent: bool,
 ) -> Response<Body> {
     let mut answer = Box::pin(answer);
-    match timeout(HEARTBEAT, &mut answer).await {
+    match timeout(if is_silent { Duration::MAX } else { HEARTBEAT }, &mut answer).await {
         Ok(Some(response)) => return response.map(|content| Either::Left(Full::new(content))),
         Ok(None) => return plain(StatusCode::BAD_REQUEST, "The request could not be read.\n"),
         Err(_) => {}
@@ -199,4 +201,13 @@ impl<W: Wire> hyper::body::Body for Remainder<W> {
         silence.as_mut().reset(Instant::now() + HEARTBEAT);
         Poll::Ready(Some(Ok(Frame::data(chunk))))
     }
+}
+
+/// Whoever waits on an inbox has chosen for how long, and thousands of them must cost nothing. So they get no heartbeat.
+pub(super) fn is_long_wait(request: &[u8]) -> bool {
+    const LARGEST_WAIT: usize = 16 * 1024;
+    let names_it = |call: serde_json::Value| call["method"] == WAIT || call["params"]["name"] == WAIT;
+    request.len() <= LARGEST_WAIT
+        && memchr::memmem::find(request, WAIT.as_bytes()).is_some()
+        && serde_json::from_slice(request).is_ok_and(names_it)
 }

@@ -12,17 +12,19 @@ use percent_encoding::percent_decode_str;
 use super::mcp::Mcp;
 use super::response::{JSON, refusal, whole};
 use super::rpc::Rpc;
-use super::{Body, Handler, cards, cors, grpc, hooks, jsonrpc, plain, reply_page, request, rest};
+use super::{Body, Handler, cards, cors, grpc, hooks, jsonrpc, plain, reply_page, request, rest, rooms};
 use crate::broker::delegation::LINK_PATH;
 use crate::broker::{Broker, JWKS_PATH, REPLY_PATH};
 use crate::model::{Channel, Principal, Reason, Refusal};
 use crate::policy::needs_key;
 use crate::protocol::{self, Encode, Operation, Version};
+use crate::rooms::Rooms;
 
 const NOTHING_HERE: &str = "Nothing is here. Agents are at /agents/ORG/NAME/, and GET /agents lists them.\n";
 
 pub struct Edge {
     broker: Arc<Broker>,
+    rooms: Arc<Rooms>,
     rpc: Rpc,
     mcp: Mcp,
 }
@@ -35,6 +37,7 @@ enum Route {
     Mcp,
     Hook(Channel),
     ReplyPage,
+    Room(Principal, String),
     Page(Page),
 }
 
@@ -51,8 +54,8 @@ enum Page {
 }
 
 impl Edge {
-    pub fn new(broker: Arc<Broker>) -> Arc<Self> {
-        Arc::new(Self { broker, rpc: Rpc::new(), mcp: Mcp::new() })
+    pub fn new(broker: Arc<Broker>, rooms: Arc<Rooms>) -> Arc<Self> {
+        Arc::new(Self { broker, rooms, rpc: Rpc::new(), mcp: Mcp::new() })
     }
 
     async fn serve(&self, head: Parts, body: Incoming) -> Response<Body> {
@@ -62,9 +65,10 @@ impl Edge {
             Route::JsonRpc(agent) => jsonrpc::serve(broker, agent, head, body).await,
             Route::Rest(agent, route) => Box::pin(rest::serve(broker, agent, route, head, body)).await,
             Route::Grpc(method) => Box::pin(grpc::serve(broker, method, head, body)).await,
-            Route::Rpc => Box::pin(self.rpc.serve(broker, head, body)).await,
-            Route::Mcp => Box::pin(self.mcp.clone().serve(broker, head, body)).await,
-            Route::Hook(channel) => Box::pin(hooks::serve(broker, channel, head, body)).await,
+            Route::Rpc => Box::pin(self.rpc.serve(broker, self.rooms.clone(), head, body)).await,
+            Route::Mcp => Box::pin(self.mcp.clone().serve(broker, self.rooms.clone(), head, body)).await,
+            Route::Hook(channel) => Box::pin(hooks::serve(broker, self.rooms.clone(), channel, head, body)).await,
+            Route::Room(room, below) => Box::pin(rooms::serve(&broker, &self.rooms, (room, &below), &head, body)).await,
             Route::ReplyPage => Box::pin(reply_page::serve(broker, head, body)).await,
             Route::Page(page) => {
                 let page = Box::pin(async move { self.page(page, &head).await });
@@ -150,6 +154,9 @@ fn route(method: &Method, path: &str) -> Route {
             _ if path.starts_with(REPLY_PATH) => Route::ReplyPage,
             _ if let Some(channel) = path.strip_prefix(hooks::PATH).and_then(Channel::to_people) => {
                 Route::Hook(channel)
+            }
+            _ if let Some((room, below)) = path.strip_prefix(rooms::PATH).and_then(split_name) => {
+                Route::Room(room, below.into())
             }
             "/webhook-key" => reads(Page::WebhookKey),
             JWKS_PATH => reads(Page::SigningKeys),

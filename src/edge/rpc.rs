@@ -21,13 +21,14 @@ use tower::Service;
 
 use super::Body;
 use super::jsonrpc::{keeps_status, refused};
-use super::replying::keep_alive;
+use super::replying::{is_long_wait, keep_alive};
 use super::response::{JSON, whole, with_status};
 use super::session::Session;
 use crate::broker::Broker;
-use crate::broker::delegation::{ChainWatch, OPERATIONS, TaskName, parse};
+use crate::broker::delegation::{ChainWatch, TaskName, parse};
 use crate::model::Reason;
 use crate::protocol::{Code, Error, Text};
+use crate::rooms::{Rooms, operations};
 
 /// How often a quiet subscription makes sure that its credential still holds.
 const RECHECK: Duration = Duration::from_secs(1);
@@ -50,7 +51,7 @@ impl Rpc {
     pub fn new() -> Self {
         let mut module = RpcModule::new(());
         // Registering fails only for a name that is taken.
-        for operation in &OPERATIONS {
+        for operation in operations() {
             let _ = module.register_async_method(operation.name, move |params, _, extensions| async move {
                 let called = async { session(&extensions)?.invoke(operation, named(&params), usize::MAX).await };
                 let (result, lease) = match called.await {
@@ -74,9 +75,9 @@ impl Rpc {
         Self { methods: module.into(), sockets: Arc::default(), stop: stop_channel() }
     }
 
-    pub async fn serve(&self, broker: Arc<Broker>, head: Parts, body: Incoming) -> Response<Body> {
+    pub async fn serve(&self, broker: Arc<Broker>, rooms: Arc<Rooms>, head: Parts, body: Incoming) -> Response<Body> {
         let (limits, budget) = (broker.directory.load().config.limits.clone(), broker.budget.clone());
-        let (mut request, status) = match Session::open(broker, head, body).await {
+        let (mut request, status) = match Session::open(broker, rooms, head, body).await {
             Ok(request) => (request, KeptStatus::default()),
             Err(refusal) => return refused(refusal),
         };
@@ -103,11 +104,12 @@ impl Rpc {
             .set_config(config.build())
             .to_service_builder()
             .build(self.methods.clone(), self.stop.0.clone());
+        let is_silent = is_long_wait(request.body());
         let answer = async move {
             let (head, body) = service.call(request.map(Full::new)).await.ok()?.into_parts();
             Some(Response::from_parts(head, budget.counted(body.collect().await.ok()?.to_bytes().into())))
         };
-        let response = keep_alive(answer, false).await;
+        let response = keep_alive(answer, false, is_silent).await;
         status
             .0
             .get()

@@ -13,24 +13,32 @@ use crate::broker::delegation::{Invocation, Operation};
 use crate::broker::{Broker, Caller};
 use crate::model::{Lease, Principal, Refusal};
 use crate::protocol::{Error, check_depth};
+use crate::rooms::Rooms;
 use crate::upstream::LEGATE_CHAIN;
 use crate::vault::hide_run_tokens;
 
 #[derive(Clone)]
 pub(super) struct Session {
     pub broker: Arc<Broker>,
+    pub rooms: Arc<Rooms>,
     headers: Arc<HeaderMap>,
     certificates: Option<ClientChain>,
 }
 
 impl Session {
     /// Authenticates, reads the body, and returns the request with its session among its extensions.
-    pub async fn open(broker: Arc<Broker>, mut head: Parts, body: Incoming) -> Result<Request<Bytes>, Refusal> {
+    pub async fn open(
+        broker: Arc<Broker>,
+        rooms: Arc<Rooms>,
+        mut head: Parts,
+        body: Incoming,
+    ) -> Result<Request<Bytes>, Refusal> {
         head.headers.remove(LEGATE_CHAIN);
         // No agent has that name, so no anonymous caller passes.
         let content = receive(&broker, Some(&Principal::plan()), &head, body).await?.content;
         head.extensions.insert(Self {
             broker,
+            rooms,
             headers: Arc::new(head.headers.clone()),
             certificates: head.extensions.get().cloned(),
         });
@@ -54,7 +62,14 @@ impl Session {
         let limits = &directory.config.limits;
         lease.try_grow(params.len(), limits.max_buffered.0)?;
         check_depth(&params, limits.max_json_depth)?;
-        let invocation = Invocation { broker: self.broker.clone(), caller, headers: self.headers.clone(), room, lease };
+        let invocation = Invocation {
+            broker: self.broker.clone(),
+            caller,
+            headers: self.headers.clone(),
+            room,
+            lease,
+            client: self.rooms.clone(),
+        };
         let invoked = operation.invoke(invocation, &String::from_utf8_lossy(&hide_run_tokens(params, None)));
         let (result, mut lease) = (invoked.await?, self.broker.budget.lease());
         if operation.is_read_only {

@@ -46,13 +46,15 @@ pub enum RunOutcome {
     /// The agent answered with a protocol error.
     Error,
     Refused(Reason),
+    /// An agent that takes its work from an inbox was asked for some. That is no run, but is a hop.
+    Asked,
     /// These three are no runs, but steps of a handoff.
     HandedOff,
     Answered,
     Released,
 }
 
-const NAMES: [(RunOutcome, &str); 11] = [
+const NAMES: [(RunOutcome, &str); 12] = [
     (RunOutcome::Completed, "completed"),
     (RunOutcome::Replied, "replied"),
     (RunOutcome::InputRequired, "input-required"),
@@ -63,6 +65,7 @@ const NAMES: [(RunOutcome, &str); 11] = [
     (RunOutcome::Error, "error"),
     (RunOutcome::HandedOff, "handed-off"),
     (RunOutcome::Answered, "answered"),
+    (RunOutcome::Asked, "asked"),
     (RunOutcome::Released, "released"),
 ];
 

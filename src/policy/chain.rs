@@ -26,6 +26,8 @@ pub struct Position {
     pub hidden: bool,
     /// A plan is no hop: its steps stand where it does. Nor is the agent that has transferred a conversation.
     pub is_no_hop: bool,
+    /// Whether its task is stored encrypted.
+    pub is_sealed: bool,
     /// The most that its chain may cost.
     pub budget: Option<Money>,
     /// What other gateways above it have written of their own part of the chain, for only them to read.
@@ -48,6 +50,7 @@ pub struct Narrowing {
     pub timeout: Option<Duration>,
     pub tools: Option<Vec<String>>,
     pub private: bool,
+    pub sealed: bool,
 }
 
 /// A message that is about to become a run.
@@ -161,6 +164,7 @@ pub fn place(config: &Config, ask: &Ask<'_>, now: Timestamp) -> Result<Position,
     position.narrow_tools(edge.and_then(|edge| edge.tools.as_ref()));
     position.narrow_tools(ask.narrowing.and_then(|own| own.tools.as_ref()));
     position.hidden |= ask.narrowing.is_some_and(|own| own.private) && ask.parent.is_some();
+    position.is_sealed |= ask.narrowing.is_some_and(|own| own.sealed);
     let is_hop = position.depth > 0 && !position.is_no_hop;
     // A gateway follows every run by a stream, and says by the deadline whether its own caller waits.
     let is_awaited = ask.blocks && ask.vouched.is_none_or(|vouched| vouched.deadline.is_some());

@@ -115,6 +115,11 @@ impl Parts {
         sizes
     }
 
+    pub fn count(&self) -> usize {
+        serde_json::from_slice::<Vec<serde::de::IgnoredAny>>(&self.to_json(Version::V1_0))
+            .map_or(0, |parts| parts.len())
+    }
+
     pub fn is_empty(&self) -> bool {
         self.json.is_empty()
     }

@@ -92,6 +92,7 @@ pub enum Mail {
     LaneChanged(Text),
     LaneGrew(Text),
     AllLanesChanged,
+    Announced(Text),
     /// From one broker to another.
     Sealed(Bytes),
 }
@@ -111,6 +112,8 @@ pub struct Ceilings {
     pub is_prepaid: bool,
     pub org_budget: Option<Money>,
     pub key_budget: Option<Money>,
+    /// False for work that follows from a run that has ended.
+    pub needs_parent: bool,
     pub chain_runs: u32,
     pub chain_cost: Option<Money>,
 }

@@ -7,6 +7,7 @@ mod money;
 mod postgres;
 mod reading;
 mod records;
+mod sealing;
 mod sqlite;
 
 use std::path::Path;
@@ -19,6 +20,7 @@ pub use documents::*;
 pub use money::*;
 pub use postgres::{Access, PostgresStore};
 pub use records::*;
+pub use sealing::{Seal, Sealing};
 pub use sqlite::SqliteStore;
 
 use crate::model::{Id, Owner, Principal, Reason, Refusal, RunRecord, Thread, Timestamp};
@@ -74,6 +76,8 @@ pub trait Store: Send + Sync {
 
     /// `None` unless several nodes can share it.
     fn cluster(&self) -> Option<&dyn Cluster>;
+
+    fn sealing(&self) -> &Sealing;
 
     /// What a starting gateway needs to go on where the last one stopped.
     async fn startup(&self) -> Result<Startup>;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Cursor, Result, StoreError, TaskList, TaskQuery, TaskRecord};
+use super::{Cursor, Result, Seal, Sealing, StoreError, TaskList, TaskQuery, TaskRecord};
 use crate::protocol::{Event, Task};
 
 /// A list of tasks ends early once they take this much.
@@ -14,16 +14,17 @@ pub(super) const MOST_REFUSALS: usize = 1000;
 /// What a chain has only so many of: runs that were taken, and steps that were tried.
 pub(super) const COUNTS: &str = "(task IS NOT NULL OR step IS NOT NULL AND outcome != 'OVERLOADED')";
 
-/// Brings a task up to date with a snapshot, or with updates, in A2A 1.0.
-pub(super) fn replay(task: &mut Option<Task>, events: &[u8]) -> Result<()> {
-    for event in serde_json::Deserializer::from_slice(events).into_iter() {
+/// Brings a task up to date with a snapshot, or with updates, in A2A 1.0. Returns their seal.
+pub(super) fn replay(task: &mut Option<Task>, stored: &[u8], sealing: &Sealing) -> Result<Option<Arc<dyn Seal>>> {
+    let (events, seal) = sealing.open(stored)?;
+    for event in serde_json::Deserializer::from_slice(&events).into_iter() {
         match (event.map_err(|cause| StoreError(format!("a stored task is damaged: {cause}")))?, &mut *task) {
             (Event::Task(snapshot), task) => *task = Some(Arc::unwrap_or_clone(snapshot)),
             (update, Some(task)) => _ = task.apply(&update),
             (_, None) => {}
         }
     }
-    Ok(())
+    Ok(seal)
 }
 
 /// Gathers the answer to a [`TaskQuery`].

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::model::{Id, Money, Owner, Principal, Rate, RunOutcome, RunRecord, Thread, Timestamp};
-use crate::protocol::{Event, Task, TaskState, Text};
+use crate::protocol::{Encode, Event, Task, TaskState, Text, Version};
 
 /// Identifies a message by its owner, its agent and its content.
 pub type Digest = u128;
@@ -29,6 +29,8 @@ pub struct TaskRecord {
     pub replica: Option<Arc<str>>,
     /// Its push notification configs, sealed.
     pub push_configs: Option<Bytes>,
+    /// If it is to be stored encrypted.
+    pub seal: Option<Arc<dyn super::Seal>>,
     /// With the gateway's ids.
     pub task: Arc<Task>,
 }
@@ -63,6 +65,7 @@ pub enum Change {
     ExtendTask {
         id: Id,
         events: Vec<Arc<Event>>,
+        seal: Option<Arc<dyn super::Seal>>,
         state: TaskState,
         updated: Timestamp,
     },
@@ -111,6 +114,8 @@ pub enum Change {
     DeleteLane {
         lane: Text,
     },
+    /// Tells the other nodes, if there are any, that something under this name has changed.
+    Announce(Text),
     /// Writes nothing of use, to learn whether the store takes writes again.
     Probe,
 }
@@ -289,6 +294,12 @@ impl TaskRecord {
 
     pub fn thread(&self) -> Thread {
         Thread { owner: self.owner.clone(), agent: self.agent.clone(), context: self.task.context_id.clone() }
+    }
+
+    pub(super) fn body(&self) -> Vec<u8> {
+        let mut json = self.task.to_json(Version::V1_0);
+        super::sealing::close(&mut json, self.seal.as_ref());
+        json
     }
 
     pub fn has_ended(&self) -> bool {

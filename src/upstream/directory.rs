@@ -87,6 +87,7 @@ impl Directory {
         for (name, agent) in &config.agents {
             let kept = previous.and_then(|previous| previous.target(name)).filter(|old| may_keep(&old.config, agent));
             let endpoint: Arc<dyn Endpoint> = match (&agent.location, kept) {
+                (Location::Inbox, _) => continue,
                 (_, Some(kept)) => kept.endpoint.clone(),
                 (Location::Remote(replicas), None) => {
                     let reach = |remote| supplies.remote(&config, agent, remote, &services).map(Arc::new);

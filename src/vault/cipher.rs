@@ -3,6 +3,8 @@
 use aes_gcm::aead::{Aead, KeyInit, Payload};
 use aes_gcm::{Aes256Gcm, Nonce};
 
+use crate::store::Seal;
+
 const NONCE_BYTES: usize = 12;
 
 #[derive(Clone)]
@@ -26,5 +28,24 @@ impl Cipher {
     pub fn open(&self, name: &str, sealed: &[u8]) -> Option<Vec<u8>> {
         let (nonce, sealed) = sealed.split_first_chunk::<NONCE_BYTES>()?;
         self.0.decrypt(&Nonce::from(*nonce), Payload { msg: sealed, aad: name.as_bytes() }).ok()
+    }
+}
+
+/// The name to which a sealed task is bound.
+const TASK: &str = "task";
+
+impl Seal for Cipher {
+    fn close(&self, plain: &[u8]) -> Vec<u8> {
+        self.seal(TASK, plain)
+    }
+
+    fn open(&self, sealed: &[u8]) -> Option<Vec<u8>> {
+        Cipher::open(self, TASK, sealed)
+    }
+}
+
+impl std::fmt::Debug for Cipher {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Cipher")
     }
 }

@@ -8,7 +8,7 @@ use parking_lot::RwLock;
 use secrecy::{ExposeSecret, SecretSlice, SecretString};
 use serde::{Deserialize, Serialize};
 
-use super::{MasterKeys, VaultError};
+use super::{Cipher, MasterKeys, VaultError};
 use crate::config::secret_name;
 use crate::model::Timestamp;
 use crate::store::{Change, Filed, Guard, SecretRecord, Store};
@@ -114,6 +114,13 @@ impl Secrets {
         let key: [u8; 32] = rand::random();
         self.put_own(purpose, key.to_vec()).await?;
         Ok(key)
+    }
+
+    /// Seals what is said in rooms, and lets the store open the tasks that hold it.
+    pub async fn room_cipher(&self) -> Result<Cipher, VaultError> {
+        let cipher = Cipher::new(&self.own_key("rooms").await?);
+        self.store.sealing().0.get_or_init(|| Arc::new(cipher.clone()));
+        Ok(cipher)
     }
 
     pub(super) fn own(&self, purpose: &str) -> Option<Arc<SecretSlice<u8>>> {

@@ -140,7 +140,7 @@ impl Broker {
         watcher: Watcher,
         passed: Option<Arc<Passed>>,
     ) -> Option<Watcher> {
-        let (mut rechecks, mut has_heard) = (self.fellows.rechecks.subscribe(), false);
+        let (mut rechecks, mut has_heard) = (self.fellows.rechecks(), false);
         let following = async {
             let mut pending = self.begin_errand(address, errand, passed).await?;
             while watcher.is_there() {

@@ -10,12 +10,12 @@ mod serving;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, broadcast, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -25,6 +25,7 @@ use self::asking::Asked;
 use super::Broker;
 use super::keeper::Command;
 use crate::model::Refusal;
+use crate::protocol::Text;
 use crate::store::{Cluster, Letter, Mail, NodeId, Round};
 use crate::vault::{Key, Secrets, Token, VaultError};
 
@@ -35,8 +36,10 @@ const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(5);
 const TAKEN_AT_ONCE: usize = 500;
 
 /// What this node knows of the others, and has under way with them.
-pub(super) struct Fellows {
-    leads: AtomicBool,
+pub struct Fellows {
+    leads: watch::Sender<bool>,
+    /// What other nodes have announced. `None` if some may have been missed.
+    announced: broadcast::Sender<Option<Text>>,
     /// When the last round that has been acted on began. `None` after one that failed.
     heard: watch::Sender<Option<Instant>>,
     next_round: Notify,
@@ -50,12 +53,38 @@ impl Fellows {
     pub fn new(is_shared: bool) -> Self {
         let (next_round, work_is_left, rechecks, asked, serving) = Default::default();
         let heard = watch::Sender::new(Some(Instant::now()));
-        Self { leads: (!is_shared).into(), heard, next_round, work_is_left, rechecks, asked, serving }
+        Self {
+            leads: watch::Sender::new(!is_shared),
+            announced: broadcast::Sender::new(1024),
+            heard,
+            next_round,
+            work_is_left,
+            rechecks,
+            asked,
+            serving,
+        }
     }
 
     /// Whether this is the one node that does the housekeeping.
     pub fn leads(&self) -> bool {
-        self.leads.load(Ordering::Relaxed)
+        *self.leads.borrow()
+    }
+
+    pub fn leadership(&self) -> watch::Receiver<bool> {
+        self.leads.subscribe()
+    }
+
+    pub fn announcements(&self) -> broadcast::Receiver<Option<Text>> {
+        self.announced.subscribe()
+    }
+
+    /// Changes with the configuration, and when a key is revoked.
+    pub fn rechecks(&self) -> watch::Receiver<()> {
+        self.rechecks.subscribe()
+    }
+
+    pub(super) fn lead(&self, leads: bool) {
+        self.leads.send_if_modified(|led| std::mem::replace(led, leads) != leads);
     }
 
     pub fn recheck(&self) {
@@ -140,8 +169,8 @@ impl Broker {
 
     /// `nodes` were all there were at `seen`, and all that they had sent by then has been read.
     fn note_nodes(&self, cluster: &dyn Cluster, nodes: &[NodeId], seen: Instant) {
-        let Fellows { leads, heard, asked, serving, .. } = &self.fellows;
-        leads.store(nodes.first() == Some(&cluster.node().id), Ordering::Relaxed);
+        let Fellows { heard, asked, serving, .. } = &self.fellows;
+        self.fellows.lead(nodes.first() == Some(&cluster.node().id));
         self.accounts.share_rates_among(nodes.len());
         asked.lock().retain(|_, asked| nodes.contains(&asked.node) || asked.since >= seen);
         serving.lock().retain(|(node, _), _| nodes.contains(node));
@@ -163,6 +192,7 @@ impl Broker {
             Some(Mail::LaneChanged(lane)) => self.outbox.restart(|name| name == lane),
             Some(Mail::LaneGrew(lane)) => self.outbox.wake(&lane),
             Some(Mail::AllLanesChanged) => self.outbox.restart(|_| true),
+            Some(Mail::Announced(name)) => _ = self.fellows.announced.send(Some(name)),
             Some(Mail::Sealed(body)) => self.open_sealed(letter.from, &body),
             None => {}
         }
@@ -180,7 +210,7 @@ impl Broker {
     /// Others may have taken this node's work, so it drops all of it before it can commit again.
     async fn rejoin(&self, cluster: &dyn Cluster) -> Result<(), VaultError> {
         tracing::warn!("this node has lost its lease; it drops its work, and joins again");
-        self.fellows.leads.store(false, Ordering::Relaxed);
+        self.fellows.lead(false);
         self.let_go().await;
         cluster.rejoin().await?;
         self.ids.take_slot(cluster.node().slot);
@@ -196,6 +226,7 @@ impl Broker {
             self.outbox.resume();
         }
         self.recheck_watchers();
+        let _ = self.fellows.announced.send(None);
         Ok(())
     }
 

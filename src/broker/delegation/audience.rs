@@ -45,7 +45,7 @@ enum Shown {
 /// A run as its requester sees it. Runs are numbered in strings, since the numbers are too large for JavaScript.
 #[derive(Clone, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct SeenRun {
+pub struct SeenRun {
     run: String,
     parent: Option<String>,
     agent: Principal,
@@ -96,7 +96,7 @@ impl Method for GetChain {
 impl Broker {
     /// A task that `caller` owns and may still call the agent of, or one that it may see as the requester.
     pub(super) async fn readable_task(self: &Arc<Self>, caller: &Caller, id: &str) -> Result<Arc<TaskRecord>, Error> {
-        caller.position().map_or(Ok(()), |position| position.check_tool(DELEGATION_TOOL))?;
+        caller.check_tool(DELEGATION_TOOL)?;
         let record = self.read_task(id.parse().map_err(|_| task_not_found())?).await?;
         let record = record.filter(|record| record.phase != Phase::Unanswered).ok_or_else(task_not_found)?;
         self.check_reader(caller, &record).await.map(|()| record)

@@ -10,7 +10,7 @@ use super::files::File;
 use super::outcome::Outcome;
 use super::{Invocation, Method, Timeout, invalid};
 use crate::broker::caller::Terms;
-use crate::broker::{Broker, Call, Caller, Reply};
+use crate::broker::{Broker, Call, Caller, Reply, Report};
 use crate::config::check_tools;
 use crate::model::{Money, Principal};
 use crate::policy::{self, DELEGATION_TOOL, Narrowing};
@@ -46,6 +46,8 @@ pub(super) struct Delegate {
     private: Option<bool>,
     /// Any unique text. A retry with the same one gets the first call's result, and is not charged.
     message_id: Option<String>,
+    /// A room of yours, as org/name, in which the result is posted too.
+    room: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -68,15 +70,31 @@ impl Method for Delegate {
     const IS_READ_ONLY: bool = false;
 
     async fn run(self, mut invocation: Invocation) -> Result<impl Serialize, Error> {
+        let posted_in = self
+            .room
+            .filter(|name| !name.is_empty())
+            .map(|name| name.parse::<Principal>())
+            .transpose()
+            .map_err(invalid)?;
+        if let Some(room) = &posted_in {
+            invocation.client.check_room(&invocation.caller, room).await?;
+        }
         let narrowing = narrowing(self.timeout, self.tools, self.private)?;
         let parts = invocation.compose(&self.message, self.files.unwrap_or_default()).await?;
         let message =
             Message { context_id: id("conversation", self.conversation)?, ..message(parts, self.message_id)? };
-        let call =
-            Call { terms: Some(Box::new(Terms { narrowing, ..Terms::default() })), ..invocation.call_to(self.agent) };
-        let Invocation { broker, room, lease, .. } = invocation;
+        let call = Call {
+            terms: Some(Box::new(Terms { narrowing, ..Terms::default() })),
+            ..invocation.call_to(self.agent.clone())
+        };
+        let Invocation { broker, caller, room, lease, client, .. } = invocation;
         let task =
             task_of(broker.handle(Call { lease, ..call }, Request::Send(Box::new(SendRequest::new(message)))).await?)?;
+        if let Some(room) = &posted_in {
+            let Report { text, files, .. } = Report::of(None, &task);
+            let text = format!("I asked {}, and its task is {}:\n{text}", self.agent, task.status.state);
+            client.post_result(&caller, room, (&task.id, text, files)).await?;
+        }
         Ok(Outcome::of(&broker, &task, room))
     }
 }
@@ -138,7 +156,7 @@ pub(super) fn narrowing(
     private: Option<bool>,
 ) -> Result<Narrowing, Error> {
     check_tools(tools.as_deref().unwrap_or_default()).map_err(invalid)?;
-    Ok(Narrowing { timeout: timeout.map(|timeout| timeout.0.0), tools, private: private == Some(true) })
+    Ok(Narrowing { timeout: timeout.map(|timeout| timeout.0.0), tools, private: private == Some(true), sealed: false })
 }
 
 pub(super) fn message(parts: Parts, given_id: Option<String>) -> Result<Message, Error> {
@@ -154,7 +172,7 @@ fn id(name: &str, given: Option<String>) -> Result<Option<Text>, Error> {
     }
 }
 
-pub(super) fn task_of(reply: Reply) -> Result<Arc<Task>, Error> {
+pub(in crate::broker) fn task_of(reply: Reply) -> Result<Arc<Task>, Error> {
     match reply {
         Reply::Answer(Answer::Sent { event: Event::Task(task), .. }) => Ok(task),
         _ => {

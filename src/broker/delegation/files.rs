@@ -19,7 +19,7 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
 /// Give one of bytes, text and link.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub(super) struct File {
+pub struct File {
     name: Option<String>,
     media_type: Option<String>,
     /// Its content, in base64.
@@ -57,6 +57,12 @@ pub(super) fn check_size(parts: &Parts, limits: &Limits) -> Result<(), Refusal> 
 }
 
 impl Invocation {
+    /// Files that are kept, to go with later calls.
+    pub async fn gather(&mut self, files: Vec<File>) -> Result<Parts, Error> {
+        let parts = self.compose("", files).await?.without_text();
+        Ok(check_files(&parts.file_sizes(), &self.broker.directory.load().config.limits).map(|()| parts)?)
+    }
+
     /// The parts of a message with this text and these files.
     pub(super) async fn compose(&mut self, text: &str, files: Vec<File>) -> Result<Parts, Error> {
         let (mut parts, limits) = (Parts::text(text), self.broker.directory.load().config.limits.clone());

@@ -22,9 +22,14 @@ use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-pub use audience::TaskName;
+pub use audience::{SeenRun, TaskName};
+pub(super) use delegate::task_of;
+pub use files::File;
 pub(super) use files::check_files;
 pub use outcome::LINK_PATH;
+pub(super) use outcome::{answer, outputs};
+pub use plan::MOST_STEPS;
+pub(super) use planner::{Progress, Step, StepState};
 pub(super) use watching::ChainNews;
 pub use watching::ChainWatch;
 
@@ -32,7 +37,7 @@ use super::{Broker, Call, Caller};
 use crate::config::Span;
 use crate::model::{Lease, Principal, Refusal};
 use crate::policy::DELEGATION_TOOL;
-use crate::protocol::{Code, Error};
+use crate::protocol::{Code, Error, Parts};
 
 /// One use of an operation.
 pub struct Invocation {
@@ -43,6 +48,21 @@ pub struct Invocation {
     /// How many bytes of content the result may hold. The rest comes as links.
     pub room: usize,
     pub lease: Lease,
+    pub client: Arc<dyn Client>,
+}
+
+/// What is built on the broker, and has operations of its own.
+#[async_trait::async_trait]
+pub trait Client: std::any::Any + Send + Sync {
+    async fn check_room(&self, caller: &Caller, room: &Principal) -> Result<(), Error>;
+
+    /// The result is an id by which a repeat is known, a text, and files.
+    async fn post_result(
+        self: Arc<Self>,
+        caller: &Caller,
+        room: &Principal,
+        result: (&str, String, Parts),
+    ) -> Result<(), Error>;
 }
 
 /// An operation's result, in JSON.
@@ -60,7 +80,7 @@ pub struct Operation {
 }
 
 /// An operation's parameters, and what is done with them.
-trait Method: DeserializeOwned + JsonSchema + Send + 'static {
+pub trait Method: DeserializeOwned + JsonSchema + Send + 'static {
     const NAME: &str;
     const DESCRIPTION: &str;
     const IS_READ_ONLY: bool = true;
@@ -84,7 +104,7 @@ pub static OPERATIONS: [Operation; 11] = [
 ];
 
 impl Operation {
-    const fn of<M: Method>() -> Self {
+    pub const fn of<M: Method>() -> Self {
         Self {
             name: M::NAME,
             description: M::DESCRIPTION,
@@ -110,7 +130,7 @@ impl Operation {
     }
 
     pub fn check_tools(&self, caller: &Caller) -> Result<(), Refusal> {
-        caller.position().zip(self.needs).map_or(Ok(()), |(position, tool)| position.check_tool(tool))
+        self.needs.map_or(Ok(()), |tool| caller.check_tool(tool))
     }
 
     pub fn invoke(&self, invocation: Invocation, params: &str) -> Invoked {
@@ -148,14 +168,14 @@ pub fn parse<T: DeserializeOwned>(params: &str) -> Result<T, Error> {
     })
 }
 
-fn invalid(cause: impl std::fmt::Display) -> Error {
+pub fn invalid(cause: impl std::fmt::Display) -> Error {
     Code::InvalidParams.error(format!("Invalid params: {cause}")).into()
 }
 
 /// Such as "30s" or "5m". A bare number is seconds.
 #[derive(Clone, Copy, Serialize, JsonSchema)]
 #[schemars(with = "String")]
-struct Timeout(Span);
+pub struct Timeout(pub Span);
 
 impl<'de> Deserialize<'de> for Timeout {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {

@@ -28,7 +28,7 @@ pub(super) struct Outcome {
 }
 
 /// Its artifacts, and then its status message if that holds part of the result.
-pub(super) fn outputs(task: &Task) -> impl Iterator<Item = std::borrow::Cow<'_, Artifact>> {
+pub(in crate::broker) fn outputs(task: &Task) -> impl Iterator<Item = std::borrow::Cow<'_, Artifact>> {
     let message = task
         .status
         .message
@@ -39,7 +39,7 @@ pub(super) fn outputs(task: &Task) -> impl Iterator<Item = std::borrow::Cow<'_, 
 }
 
 /// What a model is to read. A question or a failure says more than the work so far.
-pub(super) fn answer(task: &Task) -> String {
+pub(in crate::broker) fn answer(task: &Task) -> String {
     let said = task.status.message.as_ref().map(|message| message.parts.to_text()).filter(|text| !text.is_empty());
     let text = said.filter(|_| task.status.state != TaskState::Completed).unwrap_or_else(|| task.to_text());
     if text.is_empty() { outputs(task).map(|output| output.parts.describe()).collect() } else { text }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::value::{RawValue, to_raw_value};
+use serde_json::value::to_raw_value;
 
 use super::delegate::{message, narrowing, task_of};
 use super::files::File;
@@ -16,10 +16,10 @@ use crate::broker::caller::Terms;
 use crate::broker::{Broker, Call, Caller};
 use crate::model::{Principal, Reason, Timestamp, is_word};
 use crate::policy::{self, Ask};
-use crate::protocol::{Encode, Error, Parts, SendRequest, Task, TaskState, Text, Version};
+use crate::protocol::{Error, Parts, SendRequest, Task, TaskState, Text};
 use crate::upstream::{Directory, Passed};
 
-const MOST_STEPS: usize = 64;
+pub const MOST_STEPS: usize = 64;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -86,19 +86,12 @@ impl Method for Plan {
             narrowing(timeout, tools.clone(), None)?;
             let parts = invocation.compose(&message, files.unwrap_or_default()).await?;
             file_sizes.extend(parts.file_sizes());
-            let parts = serde_json::from_slice::<Box<RawValue>>(&parts.to_json(Version::V1_0)).map_err(invalid)?;
-            steps.push(Step {
-                id: id.into(),
-                agent,
-                parts,
-                after: after.into_iter().flatten().map(Into::into).collect(),
-                timeout,
-                tools,
-            });
+            let after = after.into_iter().flatten().map(Into::into).collect();
+            steps.push(Step { timeout, tools, ..Step::plain(id.into(), agent, &parts, after) });
         }
         let terms =
             Some(Box::new(Terms { narrowing: narrowing(self.timeout, None, self.private)?, ..Terms::default() }));
-        let (call, Invocation { broker, caller, headers, room, lease }) =
+        let (call, Invocation { broker, caller, headers, room, lease, .. }) =
             (invocation.call_to(Principal::plan()), invocation);
         let directory = broker.directory.load_full();
         let targets = steps.iter().filter_map(|step| directory.target(&step.agent));
@@ -156,7 +149,12 @@ fn check_order(steps: &[GivenStep]) -> Result<(), Error> {
 
 impl Broker {
     /// Refuses the plan if any of its steps would be refused now.
-    async fn check_steps(self: &Arc<Self>, directory: &Directory, plan: &Call, steps: &[Step]) -> Result<(), Error> {
+    pub(in crate::broker) async fn check_steps(
+        self: &Arc<Self>,
+        directory: &Directory,
+        plan: &Call,
+        steps: &[Step],
+    ) -> Result<(), Error> {
         let (config, claim) = (&directory.config, &plan.caller.claim);
         let placed = self.place(config, None, plan, true, &self.open_runs.lock());
         let position = match placed {

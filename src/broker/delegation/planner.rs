@@ -25,7 +25,8 @@ use crate::broker::open_runs::OpenRun;
 use crate::broker::{Broker, Call, Caller, Reply};
 use crate::model::{Id, Principal, Reason, RunOutcome, RunRecord};
 use crate::protocol::{
-    Answer, Artifact, Code, Error, Event, Message, Parts, Request, SendRequest, Status, Task, TaskState, Text,
+    Answer, Artifact, Code, Encode, Error, Event, Message, Parts, Request, SendRequest, Status, Task, TaskState, Text,
+    Version,
 };
 use crate::upstream::{Exchange, Fault, Passed};
 
@@ -34,21 +35,21 @@ const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Step {
+pub(in crate::broker) struct Step {
     pub id: Text,
     pub agent: Principal,
     pub parts: Box<RawValue>,
     pub after: indexmap::IndexSet<Text>,
-    pub timeout: Option<Timeout>,
+    pub(super) timeout: Option<Timeout>,
     pub tools: Option<Vec<String>>,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Progress {
+pub(in crate::broker) struct Progress {
     pub id: Text,
     pub agent: Principal,
-    state: StepState,
+    pub state: StepState,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub task_id: Option<Id>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -57,7 +58,7 @@ pub(super) struct Progress {
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-enum StepState {
+pub(in crate::broker) enum StepState {
     Pending,
     Working,
     Completed,
@@ -71,6 +72,13 @@ struct Planner {
     run: Arc<OpenRun>,
     headers: HeaderMap,
     is_resumed: bool,
+}
+
+impl Step {
+    pub fn plain(id: Text, agent: Principal, parts: &Parts, after: indexmap::IndexSet<Text>) -> Self {
+        let parts = serde_json::from_slice(&parts.to_json(Version::V1_0)).unwrap_or_default();
+        Self { id, agent, parts, after, timeout: None, tools: None }
+    }
 }
 
 impl Progress {
@@ -219,7 +227,7 @@ impl Planner {
         let terms = Some(Box::new(Terms {
             narrowing: narrowing(step.timeout, step.tools.clone(), None)?,
             step: Some(step.id.clone()),
-            receives: None,
+            ..Terms::default()
         }));
         let call =
             Call { terms, ..self.broker.call_with_headers(self.caller(), step.agent.clone(), &self.headers, lease) };

@@ -15,7 +15,7 @@ const HOUR_MILLIS: i64 = 3_600_000;
 impl Broker {
     /// An error means that the service should deliver the event again.
     pub async fn hear_person(self: &Arc<Self>, at: &Principal, event: &Event) -> Result<(), Error> {
-        let cause = || Handled(format!("{} event {}", self.post_office.address_of(at), event.id));
+        let cause = || self.post_office.mark_of(at, event);
         if self.store.get::<Handled>(&cause().key()).await?.is_some() {
             return Ok(());
         }

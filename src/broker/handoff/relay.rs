@@ -174,7 +174,8 @@ impl Relay {
         // The edge's tools hold in a transfer too, or the first agent could lift them by its choice of mode.
         let edge = directory.config.agents.get(&run.agent).and_then(|first| first.delegates.get(&self.receiver));
         let narrowing = Narrowing { tools: edge.and_then(|edge| edge.tools.clone()), ..Narrowing::default() };
-        let terms = Terms { narrowing, step: Some(STEP.into()), receives: Some(self.handoff.clone()) };
+        let terms =
+            Terms { narrowing, step: Some(STEP.into()), receives: Some(self.handoff.clone()), is_assigned: false };
         let headers = self.passed.as_ref().map(|passed| passed.to_map()).unwrap_or_default();
         let call = broker.call_with_headers(
             broker.caller_within(run, name),

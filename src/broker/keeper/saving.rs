@@ -169,7 +169,13 @@ impl Keeper {
             TaskChange::Updates(events) if events.is_empty() => None,
             TaskChange::Updates(events) if !record.has_ended() => {
                 let (state, updated) = (record.task.status.state, record.updated());
-                Some(Change::ExtendTask { id: record.id, events: std::mem::take(events), state, updated })
+                Some(Change::ExtendTask {
+                    id: record.id,
+                    events: std::mem::take(events),
+                    seal: record.seal.clone(),
+                    state,
+                    updated,
+                })
             }
             TaskChange::Updates(_) | TaskChange::Whole => {
                 unsaved.stored_update_bytes = 0;

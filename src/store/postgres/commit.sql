@@ -4,6 +4,7 @@ CREATE TYPE ceilings AS (
     prepaid    boolean,
     org_budget bigint,
     key_budget bigint,
+    needs_parent boolean,
     chain_runs bigint,
     chain_cost bigint,
     oldest_run bigint  -- whose digest still counts
@@ -75,7 +76,7 @@ BEGIN
     IF r.parent IS NOT NULL THEN
         -- The parent's end waits for this, so whoever cancels the parent finds this run beneath it.
         PERFORM FROM open_runs WHERE (run).id = r.parent FOR KEY SHARE;
-        IF NOT FOUND THEN obstacle := 'parent-over'; END IF;
+        IF NOT FOUND AND c.needs_parent THEN obstacle := 'parent-over'; END IF;
         so_far := chain_so_far(r.chain);
         obstacle := coalesce(obstacle, CASE
             WHEN so_far.runs >= c.chain_runs THEN 'chain-runs'

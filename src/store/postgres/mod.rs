@@ -33,6 +33,7 @@ use super::*;
 
 pub struct PostgresStore {
     member: Arc<Member>,
+    sealing: Sealing,
     batches: Batches<Work, Outcome>,
     /// Keeps other nodes from starting until this one has made the keys that a new store needs.
     starting: Mutex<Option<Connection>>,
@@ -46,6 +47,7 @@ impl PostgresStore {
         let writer = Arc::new(Writer { member: member.clone(), connection: Default::default() });
         Ok(Self {
             member,
+            sealing: Sealing::default(),
             batches: Batches::start(move |batch| writer.clone().write(batch)),
             starting: Some(starting).into(),
         })
@@ -68,6 +70,10 @@ impl Store for PostgresStore {
 
     fn is_writable(&self) -> bool {
         self.batches.is_writable() && self.member.is_in_touch.load(Ordering::Relaxed)
+    }
+
+    fn sealing(&self) -> &Sealing {
+        &self.sealing
     }
 
     fn cluster(&self) -> Option<&dyn Cluster> {

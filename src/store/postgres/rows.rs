@@ -7,7 +7,7 @@ use postgres_types::{FromSql, ToSql};
 use serde_json::value::RawValue;
 
 use crate::model::{Day, Id, Money, Owner, RunRecord, Timestamp};
-use crate::protocol::{Encode, Text, Version};
+use crate::protocol::Text;
 use crate::store::reading::replay;
 use crate::store::*;
 
@@ -92,13 +92,14 @@ impl TaskRow {
             replica: record.replica.as_deref().map(Into::into),
             push_configs: record.push_configs.as_ref().map(blob),
             holder,
-            body: record.task.to_json(Version::V1_0),
+            body: record.body(),
         }
     }
 
-    pub fn into_record(self, updates: Vec<Blob>) -> Result<TaskRecord> {
+    pub fn into_record(self, updates: Vec<Blob>, sealing: &Sealing) -> Result<TaskRecord> {
         let mut task = None;
-        [self.body].into_iter().chain(updates).try_for_each(|events| replay(&mut task, &events))?;
+        let seal = replay(&mut task, &self.body, sealing)?;
+        updates.iter().try_for_each(|events| replay(&mut task, events, sealing).map(drop))?;
         Ok(TaskRecord {
             id: Id::from_halves(self.id, self.nonce),
             owner: owner(&self.owner)?,
@@ -109,6 +110,7 @@ impl TaskRow {
             agent_context: self.agent_context.map(text),
             replica: self.replica.map(Into::into),
             push_configs: self.push_configs.map(Into::into),
+            seal,
             task: Arc::new(task.ok_or_else(|| damaged("a task's body"))?),
         })
     }

@@ -46,6 +46,7 @@ struct CeilingsRow {
     prepaid: bool,
     org_budget: Option<i64>,
     key_budget: Option<i64>,
+    needs_parent: bool,
     chain_runs: i64,
     chain_cost: Option<i64>,
     oldest_run: i64,
@@ -85,6 +86,7 @@ impl Steps {
             prepaid: ceilings.is_prepaid,
             org_budget: ceilings.org_budget.map(Money::millionths),
             key_budget: ceilings.key_budget.map(Money::millionths),
+            needs_parent: ceilings.needs_parent,
             chain_runs: ceilings.chain_runs.into(),
             chain_cost: ceilings.chain_cost.map(Money::millionths),
             oldest_run: oldest_replayed(Timestamp::now()),
@@ -100,9 +102,10 @@ impl Steps {
         let (blank, node) = (Step::default(), self.node);
         let (kind, step) = match change {
             Change::PutTask { record, .. } => ("put task", Step { task: Some(TaskRow::of(record, node)), ..blank }),
-            Change::ExtendTask { id, events, state, updated } => {
+            Change::ExtendTask { id, events, seal, state, updated } => {
                 let mut json = Vec::new();
                 events.iter().for_each(|event| event.encode(Version::V1_0, &mut json));
+                sealing::close(&mut json, seal.as_ref());
                 let (id, state, moment) = (Some(id.serial()), Some(*state as i16), Some(updated.millis()));
                 ("extend task", Step { id, state, moment, content: Some(json), ..blank })
             }
@@ -139,6 +142,7 @@ impl Steps {
                 ("redirect lane", Step { name, content, moment, ..blank })
             }
             Change::DeleteLane { lane } => ("delete lane", Step { name: Some(blob(lane)), ..blank }),
+            Change::Announce(name) => return self.post(None, &Mail::Announced(name.clone())),
             // Every batch writes, since it locks its node's row.
             Change::Probe => return,
         };
@@ -147,7 +151,7 @@ impl Steps {
     }
 
     fn post(&mut self, to: Option<NodeId>, mail: &Mail) {
-        self.locks.extend(to.is_none().then_some(MEMBERSHIP_LOCK));
+        self.locks.extend((to.is_none() && !matches!(mail, Mail::Announced(_))).then_some(MEMBERSHIP_LOCK));
         let (kind, content) = match mail {
             Mail::KeyChanged(id) => (0, blob(id)),
             Mail::SecretsChanged => (1, Vec::new()),
@@ -155,6 +159,7 @@ impl Steps {
             Mail::LaneGrew(lane) => (3, blob(lane)),
             Mail::AllLanesChanged => (4, Vec::new()),
             Mail::Sealed(body) => (5, blob(body)),
+            Mail::Announced(name) => (6, blob(name)),
         };
         self.push("post", Step { id: to, state: Some(kind), content: Some(content), ..Step::default() });
     }
@@ -199,6 +204,7 @@ pub(super) fn read_mail(kind: i16, body: Vec<u8>) -> Option<Mail> {
         3 => Mail::LaneGrew(text(body)),
         4 => Mail::AllLanesChanged,
         5 => Mail::Sealed(body.into()),
+        6 => Mail::Announced(text(body)),
         _ => return None,
     })
 }

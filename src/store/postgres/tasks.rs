@@ -29,7 +29,7 @@ impl PostgresStore {
         let sql = "SELECT tasks, ARRAY(SELECT events FROM task_events WHERE task = tasks.id ORDER BY id)
                    FROM tasks WHERE id = ANY ($1)";
         let read = |row: Row| {
-            let record = row.try_get::<_, TaskRow>(0)?.into_record(row.try_get(1)?)?;
+            let record = row.try_get::<_, TaskRow>(0)?.into_record(row.try_get(1)?, &self.sealing)?;
             Ok((record.id.serial(), record))
         };
         self.member.query(sql, &[&serials]).await?.into_iter().map(read).collect()

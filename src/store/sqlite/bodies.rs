@@ -14,8 +14,7 @@ use rusqlite::{Connection, params};
 
 use super::columns::all;
 use crate::model::Id;
-use crate::protocol::{Encode, Version};
-use crate::store::{Result, TaskRecord};
+use crate::store::{Result, Sealing, TaskRecord};
 
 /// Below this, a file's two flushes cost more than they save.
 const SMALLEST_FILED: usize = 256 * 1024;
@@ -24,6 +23,7 @@ const PARTIAL: &str = "partial-";
 pub(super) struct Bodies {
     path: PathBuf,
     folder: File,
+    pub sealing: Sealing,
 }
 
 pub(super) fn is_filed(record: &TaskRecord) -> bool {
@@ -44,12 +44,12 @@ impl Bodies {
                 fs::remove_file(file.path())?;
             }
         }
-        Ok(Self { folder: File::open(&path)?, path })
+        Ok(Self { folder: File::open(&path)?, path, sealing: Sealing::default() })
     }
 
     pub fn write(&self, record: &TaskRecord) -> Result<()> {
         let mut partial = tempfile::NamedTempFile::with_prefix_in(PARTIAL, &self.path)?;
-        partial.write_all(&record.task.to_json(Version::V1_0))?;
+        partial.write_all(&record.body())?;
         partial.as_file().sync_data()?;
         // It is seldom read, and pages that are given back at once are cheap to take for the next.
         #[cfg(target_os = "linux")]

@@ -6,7 +6,7 @@ use super::ledger::Sums;
 use crate::model::{Id, RunRecord};
 use crate::protocol::{Encode, Version};
 use crate::store::batches::Commit;
-use crate::store::{Change, Delivery, Digest, Document, Entry, First, Result, Resume, TaskRecord};
+use crate::store::{Change, Delivery, Digest, Document, Entry, First, Result, Resume, TaskRecord, sealing};
 
 const PUT_TASK: &str = "INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
 const PUT_RUN: &str = "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
@@ -40,9 +40,10 @@ impl<'c> Batch<'_, 'c> {
     fn apply(&mut self, change: &'c Change) -> Result<()> {
         match change {
             Change::PutTask { record, first } => self.put_task(record, *first),
-            Change::ExtendTask { id, events, state, updated } => {
+            Change::ExtendTask { id, events, seal, state, updated } => {
                 self.json.clear();
                 events.iter().for_each(|event| event.encode(Version::V1_0, &mut self.json));
+                sealing::close(&mut self.json, seal.as_ref());
                 self.add_events(*id)?;
                 let sql = "UPDATE tasks SET state = ?2, updated = ?3 WHERE id = ?1 AND (state, updated) != (?2, ?3)";
                 self.run(sql, params![id.serial(), state, updated])
@@ -88,6 +89,7 @@ impl<'c> Batch<'_, 'c> {
                 params![&destination[..], due, lane.as_str()],
             ),
             Change::DeleteLane { lane } => self.run("DELETE FROM deliveries WHERE lane = ?", [lane.as_str()]),
+            Change::Announce(_) => Ok(()),
             Change::Probe => self.run("UPDATE marks SET value = value + 1 WHERE name = 'probes'", []),
         }
     }
@@ -99,6 +101,7 @@ impl<'c> Batch<'_, 'c> {
         self.json.clear();
         if !super::bodies::is_filed(record) {
             record.task.encode(Version::V1_0, &mut self.json);
+            sealing::close(&mut self.json, record.seal.as_ref());
         }
         self.put_task.execute(params![
             record.id.serial(),

@@ -132,6 +132,10 @@ impl Store for SqliteStore {
         self.batches.is_writable()
     }
 
+    fn sealing(&self) -> &Sealing {
+        &self.bodies.sealing
+    }
+
     fn cluster(&self) -> Option<&dyn Cluster> {
         None
     }

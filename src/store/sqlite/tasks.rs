@@ -21,17 +21,17 @@ pub(super) fn by_serial(db: &Connection, bodies: &Bodies, serial: i64) -> Result
     )?;
     let mut rows = statement.query([serial])?;
     let Some(row) = rows.next()? else { return Ok(None) };
-    let mut task = None;
+    let (mut task, mut seal) = (None, None);
     if let Some([]) = blob(row, 9)? {
         let Some(body) = bodies.read(serial)? else { return Ok(None) };
-        replay(&mut task, &body)?;
+        seal = replay(&mut task, &body, &bodies.sealing)?;
     } else if let Some(body) = blob(row, 9)? {
-        replay(&mut task, body)?;
+        seal = replay(&mut task, body, &bodies.sealing)?;
     } else {
         let mut statement = db.prepare_cached("SELECT events FROM task_events WHERE task = ? ORDER BY id")?;
         let mut rows = statement.query([serial])?;
         while let Some(row) = rows.next()? {
-            replay(&mut task, blob(row, 0)?.unwrap_or_default())?;
+            seal = replay(&mut task, blob(row, 0)?.unwrap_or_default(), &bodies.sealing)?;
         }
     }
     Ok(Some(TaskRecord {
@@ -44,6 +44,7 @@ pub(super) fn by_serial(db: &Connection, bodies: &Bodies, serial: i64) -> Result
         agent_context: row.get::<_, Option<String>>(7)?.map(Text::from),
         replica: row.get(10)?,
         push_configs: row.get::<_, Option<Vec<u8>>>(8)?.map(Into::into),
+        seal,
         task: Arc::new(task.ok_or_else(|| StoreError(format!("task {serial} has no content")))?),
     }))
 }

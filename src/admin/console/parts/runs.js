@@ -18,6 +18,7 @@ export const OUTCOMES = {
   canceled: ["plain", "Canceled"],
   "handed-off": ["plain", "Handed off"],
   answered: ["plain", "Answered"],
+  asked: ["plain", "Asked"],
   released: ["plain", "Released"],
 };
 

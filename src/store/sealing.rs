@@ -1,0 +1,35 @@
+//! Tasks that are kept encrypted, with a key that the store does not have.
+
+use std::borrow::Cow;
+use std::sync::{Arc, OnceLock};
+
+use super::{Result, StoreError};
+
+/// Begins what is sealed, as no JSON can.
+const MARK: u8 = 0;
+
+pub trait Seal: Send + Sync + std::fmt::Debug {
+    fn close(&self, plain: &[u8]) -> Vec<u8>;
+
+    fn open(&self, sealed: &[u8]) -> Option<Vec<u8>>;
+}
+
+/// It is empty until the store's secrets have been opened.
+#[derive(Default)]
+pub struct Sealing(pub OnceLock<Arc<dyn Seal>>);
+
+impl Sealing {
+    /// The JSON, and the seal if it had one.
+    pub(super) fn open<'a>(&self, stored: &'a [u8]) -> Result<(Cow<'a, [u8]>, Option<Arc<dyn Seal>>)> {
+        let Some(sealed) = stored.strip_prefix(&[MARK]) else { return Ok((stored.into(), None)) };
+        let json = self.0.get().and_then(|seal| seal.open(sealed));
+        Ok((json.ok_or_else(|| StoreError("a sealed task cannot be opened".into()))?.into(), self.0.get().cloned()))
+    }
+}
+
+/// Turns JSON into what is stored of it.
+pub(super) fn close(json: &mut Vec<u8>, seal: Option<&Arc<dyn Seal>>) {
+    if let Some(seal) = seal {
+        *json = [&[MARK], &seal.close(json)[..]].concat();
+    }
+}
