@@ -25,6 +25,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import growth
+import rooms
 import shared
 import wide
 from cases import CASES
@@ -35,7 +36,7 @@ from yardstick import WORKLOADS, Field, Target
 
 BESIDE_NGINX = [*WORKLOADS, "idle", "rest"]
 PATHS = [*CASES, wide.FILES]
-NAMES = [*BESIDE_NGINX, *PATHS, "scale", "million", "postgres"]
+NAMES = [*BESIDE_NGINX, *PATHS, "scale", "million", "postgres", "rooms"]
 
 
 def workloads(text: str) -> list[str]:
@@ -66,7 +67,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--only", type=workloads, help="these workloads and no others, with commas between them")
     parser.add_argument("--seconds", type=float, default=5, help="the length of one timing (default: 5)")
     parser.add_argument("--rounds", type=int, default=3, help="timings of each workload (default: 3)")
-    parser.add_argument("--tasks", type=int, default=1_000_000, help="another size for the store of --million")
+    parser.add_argument("--tasks", type=int, default=1_000_000, help="another size for --million and rooms")
     parser.add_argument("--peer", type=peer, action="append", default=[])
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
@@ -97,6 +98,8 @@ def measure(options: argparse.Namespace) -> Iterator[Report]:
         yield growth.many_agents(settings)
     if "postgres" in names:
         yield shared.measure(settings)
+    if "rooms" in names:
+        yield rooms.idle(settings) | rooms.posting(settings, options.tasks)
     if "million" in names:
         yield growth.many_tasks(settings, options.tasks)
 

@@ -62,7 +62,9 @@ class Postgres(Process):
 
 def measure(settings: Settings) -> Report:
     names = ["send-1k", "one-caller", "send-256k", "chain-1k"]
-    return {f"postgres {name}": {"legate": medians([one(settings, name) for _ in range(settings.rounds)])} for name in names}
+    return {
+        f"postgres {name}": {"legate": medians([one(settings, name) for _ in range(settings.rounds)])} for name in names
+    }
 
 
 def one(settings: Settings, name: str) -> Figures:
@@ -71,7 +73,10 @@ def one(settings: Settings, name: str) -> Figures:
         size = calls.LARGE if name == "send-256k" else calls.SMALL
         stage = Stage(site, settings.legate, size, f'database_url = "{database.url}"\n')
         trial = chain(stage) if name == "chain-1k" else stage.trial(calls.send(stage.text()))
-        load, gateway = replace(trial.load, connections=1) if name == "one-caller" else trial.load, trial.gateways["legate"]
+        load, gateway = (
+            replace(trial.load, connections=1) if name == "one-caller" else trial.load,
+            trial.gateways["legate"],
+        )
         load.for_seconds(1)
         before, tallies = database.totals(), list[Tally]()
 

@@ -90,6 +90,8 @@ pub(super) enum Command {
         #[command(subcommand)]
         action: Option<super::inbox::Action>,
     },
+    /// Post, wait and read in rooms, and manage them, as a member
+    Room(super::room::Arguments),
     /// Draw a task's chain as a tree, with each hop's outcome, time and cost
     Trace { task_id: Id },
     /// List runs and refusals, the newest first

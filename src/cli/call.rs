@@ -22,17 +22,7 @@ const PASSING_KEY_LIFE: Span = Span(Duration::from_mins(1));
 
 pub(super) async fn run(call: Call, options: &Options) -> Result<ExitCode> {
     let given_key = call.key.clone().filter(|_| call.caller.is_none());
-    let base = match &call.url {
-        Some(url) => url.trim_end_matches('/').to_owned(),
-        None => {
-            let admin = connect(options)?;
-            match options.admin_url {
-                Some(_) => admin.ask(admin.client.whoami()).await?.public_url,
-                None => admin.ask(admin.client.gateway_url()).await?,
-            }
-        }
-    };
-    let url = format!("{base}/agents/{}/", call.agent);
+    let url = format!("{}/agents/{}/", gateway_url(call.url.as_deref(), options).await?, call.agent);
     let (task_id, context_id) = (call.task.as_deref().map(Text::from), call.context.as_deref().map(Text::from));
     let message = Message { task_id, context_id, ..call.text.as_str().into() };
     if let Some(key) = given_key {
@@ -52,6 +42,18 @@ pub(super) async fn run(call: Call, options: &Options) -> Result<ExitCode> {
     // It expires anyway, and the answer matters more.
     let _ = admin.client.key_revoke(passing.record.id).await;
     shown
+}
+
+/// With no final slash. Unless it is given, the admin API is asked.
+pub(super) async fn gateway_url(given: Option<&str>, options: &Options) -> Result<String> {
+    if let Some(url) = given {
+        return Ok(url.trim_end_matches('/').into());
+    }
+    let admin = connect(options)?;
+    match options.admin_url {
+        Some(_) => Ok(admin.ask(admin.client.whoami()).await?.public_url),
+        None => admin.ask(admin.client.gateway_url()).await,
+    }
 }
 
 /// The organization that an agent is called from by default: its own, or for a peer the first that it admits.

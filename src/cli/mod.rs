@@ -15,6 +15,7 @@ mod migrate;
 mod operators;
 mod output;
 mod records;
+mod room;
 mod serve;
 mod trace;
 
@@ -81,6 +82,7 @@ async fn run(command: Command, options: &Options) -> Result<ExitCode> {
         Command::SigningKey(command) => credentials::signing_key(command, options).await,
         Command::Tasks(arguments) => records::tasks(arguments, options).await,
         Command::Inbox { action } => inbox::run(action, options).await,
+        Command::Room(arguments) => room::run(arguments, options).await,
         Command::Trace { task_id } => trace::run(task_id, options).await,
         Command::Audit(arguments) => records::audit(arguments, options).await,
         Command::Billing(command) => return billing::run(command, options).await,

@@ -248,14 +248,16 @@ fn lead_of(before: &str, after: &str, (is_first, follows_request): (bool, bool))
     let next = next.trim_end_matches(|last: char| !last.is_alphanumeric());
     let is_past = next.len() > 4 && next.ends_with("ed") && !next.ends_with("eed") && next != "embed";
     let is_set_off = after.starts_with([',', ':']);
-    if is_possessive(after) || !is_set_off && !is_question && (STATEMENTS.contains(&next) || is_past) {
+    let is_statement = !is_set_off && !is_question && (STATEMENTS.contains(&next) || is_past);
+    if is_possessive(after) || is_statement {
         return None;
     }
     let (mut rest, mut leads) = (before.trim_end_matches([' ', '\t', '*', '(']), Vec::new());
     loop {
         let bare = rest.trim_end_matches([' ', '\t', ',']);
         let word = &bare[bare.trim_end_matches(char::is_alphanumeric).len()..];
-        if !LEADS.contains(&word) && !(is_question && QUESTION_LEADS.contains(&word)) {
+        let is_lead = LEADS.contains(&word) || is_question && QUESTION_LEADS.contains(&word);
+        if !is_lead {
             break;
         }
         leads.push(word);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
@@ -22,28 +22,27 @@ const KEPT: Number = 500;
 /// One answer has no more, from all rooms together.
 const MOST_AT_ONCE: usize = 100;
 
-#[derive(Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct Inbox {
-    rooms: Vec<News>,
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Inbox {
+    pub rooms: Vec<News>,
     /// Those who were waited for, and have not answered.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    silent: Vec<Principal>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub silent: Vec<Principal>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct News {
-    room: Principal,
+pub(crate) struct News {
+    pub room: Principal,
     /// How many earlier messages it no longer has. They are still in the room.
-    missed: Number,
-    messages: Vec<Shown>,
+    pub missed: Number,
+    pub messages: Vec<Shown>,
     /// Those of them that ask it for work.
     asked: Vec<Number>,
     /// What to acknowledge when they have been handled.
-    through: Number,
+    pub through: Number,
     has_more: bool,
-    #[serde(skip_serializing_if = "String::is_empty")]
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     notes: String,
 }
 

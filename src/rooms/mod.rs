@@ -30,8 +30,9 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 pub(crate) use github::Delivered;
+pub(crate) use inbox::Inbox;
 pub(crate) use operations::{WAIT, operations, operations_for};
-pub(crate) use reading::{Browse, Page, RoomInfo, Whole};
+pub(crate) use reading::{Browse, Page, RoomInfo, Shown, Whole};
 
 use self::cabinet::Cabinet;
 use crate::broker::Broker;

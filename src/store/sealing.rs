@@ -18,9 +18,11 @@ pub trait Seal: Send + Sync + std::fmt::Debug {
 #[derive(Default)]
 pub struct Sealing(pub OnceLock<Arc<dyn Seal>>);
 
+/// The JSON, and the seal if it had one.
+type Opened<'a> = (Cow<'a, [u8]>, Option<Arc<dyn Seal>>);
+
 impl Sealing {
-    /// The JSON, and the seal if it had one.
-    pub(super) fn open<'a>(&self, stored: &'a [u8]) -> Result<(Cow<'a, [u8]>, Option<Arc<dyn Seal>>)> {
+    pub(super) fn open<'a>(&self, stored: &'a [u8]) -> Result<Opened<'a>> {
         let Some(sealed) = stored.strip_prefix(&[MARK]) else { return Ok((stored.into(), None)) };
         let json = self.0.get().and_then(|seal| seal.open(sealed));
         Ok((json.ok_or_else(|| StoreError("a sealed task cannot be opened".into()))?.into(), self.0.get().cloned()))

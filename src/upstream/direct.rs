@@ -1,20 +1,24 @@
-//! One streamed call to an address that is known to speak JSON-RPC in A2A 1.0, for the gateway's own commands.
+//! Single calls to the gateway's front door, for its own commands.
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use futures_util::{StreamExt, TryFutureExt};
+use http::header::CONTENT_TYPE;
+use http::{Request, Uri};
+use serde_json::Value;
 use url::Url;
 
 use super::credential::Authorization;
 use super::http::{Client, Dialer, Route, Trust};
 use super::port::{Circumstances, Line, Port};
-use super::{Call, Exchange, Progress};
-use crate::config::Limits;
+use super::{Call, Exchange, Fault, Progress};
+use crate::config::{Limits, Size};
 use crate::protocol::{Message, SendRequest, Version};
 
 /// An empty key makes the call anonymous.
-pub fn stream_message(url: &str, key: &str, ca: Option<&Path>, message: Message) -> Result<Exchange, String> {
+fn reach(url: &str, key: &str, ca: Option<&Path>) -> Result<(Arc<Client>, Uri, Option<Authorization>), String> {
     let url = Url::parse(url)
         .ok()
         .filter(Url::has_host)
@@ -24,7 +28,26 @@ pub fn stream_message(url: &str, key: &str, ca: Option<&Path>, message: Message)
         .then(|| Authorization::bearer(key.as_bytes()).map_err(|_| "the key is not one line of text"))
         .transpose()?;
     let trust = ca.map(Trust::only).transpose()?.unwrap_or_default();
-    let client = Client::new(Dialer { url, route: Route::Direct, trust });
+    Ok((Client::new(Dialer { url, route: Route::Direct, trust }), path, authorization))
+}
+
+/// Returns the JSON of the answer, whatever its status.
+pub async fn post_json(url: &str, key: &str, ca: Option<&Path>, json: &Value) -> Result<Value, String> {
+    let (client, path, authorization) = reach(url, key, ca)?;
+    let request = Request::post(path).header(CONTENT_TYPE, "application/json").body(json.to_string().into());
+    let mut request = request.map_err(|cause| cause.to_string())?;
+    request.headers_mut().extend(authorization.map(|given| (given.name, given.value)));
+    let answer = async {
+        let (head, body) = client.send(request, &AtomicBool::default()).await?.into_parts();
+        Ok::<_, Fault>((head.status, body.collect("", Size(usize::MAX)).await?))
+    };
+    let (status, body) = answer.await.map_err(|fault| format!("the call to the gateway failed: {fault}"))?;
+    serde_json::from_slice(&body).map_err(|_| format!("{url} answered HTTP {status}"))
+}
+
+/// In JSON-RPC and A2A 1.0.
+pub fn stream_message(url: &str, key: &str, ca: Option<&Path>, message: Message) -> Result<Exchange, String> {
+    let (client, path, authorization) = reach(url, key, ca)?;
     let port = Port::new(Line::JsonRpc(client, path), Version::V1_0, None, true);
     let call = Call::Send { request: Box::new(SendRequest::new(message)), run: None };
     let progress = Arc::<Progress>::default();

@@ -14,6 +14,7 @@ mod operations;
 mod partners;
 mod postgres;
 mod proxy;
+mod room;
 mod server;
 mod tls;
 
@@ -30,6 +31,7 @@ pub use operations::Team;
 pub use partners::Partner;
 pub use postgres::{Cluster, MASTER_KEY, Postgres, on_embedded_store};
 pub use proxy::Proxy;
+pub use room::{Lounge, Seat, context_told};
 pub use serde_json::{Value, json};
 pub use server::{Received, Reply, Server, card, free_port};
 pub use tls::Authority;
