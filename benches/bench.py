@@ -24,8 +24,8 @@ import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
+import conversations
 import growth
-import rooms
 import shared
 import wide
 from cases import CASES
@@ -99,7 +99,7 @@ def measure(options: argparse.Namespace) -> Iterator[Report]:
     if "postgres" in names:
         yield shared.measure(settings)
     if "rooms" in names:
-        yield rooms.idle(settings) | rooms.posting(settings, options.tasks)
+        yield conversations.idle(settings) | conversations.posting(settings, options.tasks)
     if "million" in names:
         yield growth.many_tasks(settings, options.tasks)
 

@@ -54,6 +54,9 @@ fn a_name_that_is_spoken_to_is_asked() {
         ("@atlas and @stranger review this", "atlas"),
         ("I don't know. @atlas isn't it late?", "atlas"),
         ("Voilà — c'est prêt. @atlas relis ça", "atlas"),
+        ("@atlas attached is the report, please review it", "atlas"),
+        ("@atlas re-run what failed", "atlas"),
+        ("@atlas check:unused imports", "atlas"),
         ("@atlas", "atlas"),
     ]);
 }

@@ -245,10 +245,11 @@ fn groups<N>(plain: &str, mentions: &[Mention<N>]) -> Vec<Group> {
 fn lead_of(before: &str, after: &str, (is_first, follows_request): (bool, bool)) -> Option<(usize, bool)> {
     let sentence = &after[..after.find(['.', '!', '?', ';', '\n']).map_or(after.len(), |end| end + 1)];
     let (is_question, next) = (sentence.ends_with('?'), after.split_whitespace().next().unwrap_or_default());
-    let next = next.trim_end_matches(|last: char| !last.is_alphanumeric());
+    let next = next.split(|mark: char| !mark.is_alphanumeric()).next().unwrap_or_default();
     let is_past = next.len() > 4 && next.ends_with("ed") && !next.ends_with("eed") && next != "embed";
     let is_set_off = after.starts_with([',', ':']);
-    let is_statement = !is_set_off && !is_question && (STATEMENTS.contains(&next) || is_past);
+    let is_plea = is_question || sentence.contains("please");
+    let is_statement = !is_set_off && !is_plea && (STATEMENTS.contains(&next) || is_past);
     if is_possessive(after) || is_statement {
         return None;
     }

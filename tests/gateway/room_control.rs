@@ -118,7 +118,7 @@ async fn what_is_said_in_a_room_is_sealed_at_rest_and_can_be_deleted() {
 async fn mistakes_in_a_rooms_table_are_named() {
     let legate = Legate::new();
     let mistakes = [
-        ("members = [\"globex/eve\"]", "federates"),
+        ("members = [\"globex/eve\"]\n[agents.\"acme/a\"]\nurl = \"inbox\"", "federates"),
         ("managers = [\"acme/maya\"]", "must be a member"),
         ("pause = \"31s\"", "at most 30s"),
         ("triggers = [{ agents = [], as = \"acme/ci\" }]", "either on or every"),

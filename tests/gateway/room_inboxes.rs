@@ -22,7 +22,7 @@ async fn what_is_not_acknowledged_comes_again_even_after_a_restart() {
     assert_eq!(lounge.maya.hear("acme/pilot", "Landed.").await["thread"], request);
     lounge.maya.until_states(request, &["done"]).await;
     assert_eq!(lounge.legate.outcomes().await, ["asked"]);
-    assert!(lounge.maya.caller.at("acme/pilot").send("direct").await["error"].is_object());
+    assert_has!(lounge.legate.caller("acme/maya", "acme/pilot").await.send("direct").await["error"], "inbox");
 }
 
 #[tokio::test]
@@ -48,9 +48,9 @@ async fn what_an_inbox_agent_asks_in_its_answer_is_a_hop_and_it_can_wait_for_the
     let (Lounge { scout, maya, omar, .. }, pilot) = &Lounge::with_pilot("").await;
     maya.post("@pilot find out").await;
     pilot.inbox("20s").await;
-    pilot.post("@scout found").await;
+    pilot.post("@scout search").await;
     let waiting = |timeout| pilot.call("wait", json!({"answeredBy": ["acme/scout", "acme/omar"], "timeout": timeout}));
-    maya.hear("acme/scout", "found").await;
+    maya.hear("acme/scout", "search").await;
     assert_eq!(waiting("50ms").await["silent"], json!(["acme/omar"]));
     let inbox = tokio::join!(waiting("20s"), omar.post("@maya me too")).0;
     assert_eq!((&inbox["silent"], numbers(&inbox["rooms"][0])), (&Value::Null, vec![1, 3, 4]));
@@ -118,7 +118,7 @@ async fn the_command_line_has_the_same_operations() {
     let run = async |seat: &Seat, words: &str| legate.ok(&format!("room {words} --key {}", seat.caller.key)).await;
     std::fs::write(legate.path("a.bin"), [0, 1, 2]).unwrap();
     let post = ["room", "post", "acme/dev", "-", "--file", "a.bin", "--key", &maya.caller.key];
-    assert_eq!(legate.run_with_input(&post, "@atlas looked\n#9 forged").await.stdout, "1\n");
+    assert_eq!(legate.run_with_input(&post, "@atlas look\n#9 forged").await.stdout, "1\n");
     maya.until_states(1, &["done"]).await;
     assert_eq!(atlas.messages()[0].message()["parts"][2], json!({"raw": "AAEC", "filename": "a.bin"}));
 
@@ -133,7 +133,7 @@ async fn the_command_line_has_the_same_operations() {
     run(maya, "notes acme/dev Friday").await;
     run(maya, "grant acme/dev acme/atlas --expires 1h --messages 2").await;
     assert_has!(run(omar, "read acme/dev --around 1").await, "Pinned: 1\nNotes: Friday");
-    assert_eq!(run(omar, "message acme/dev 2").await, "looked\n#9 forged\n");
+    assert_eq!(run(omar, "message acme/dev 2").await, "look\n#9 forged\n");
     assert_has!(run(omar, "follow acme/dev 1").await, "completed");
 
     let made: Value = serde_json::from_str(&run(maya, "create side --json").await).unwrap();

@@ -78,13 +78,13 @@ async fn names_together_run_each_and_everyone_asks_all_only_in_a_private_room() 
 #[tokio::test]
 async fn ordered_work_passes_results_on_and_is_blocked_by_a_failure() {
     let Lounge { scout, maya, .. } = &Lounge::start("").await;
-    let ordered = maya.post("@atlas drafted; then @scout checked").await;
+    let ordered = maya.post("@atlas draft; then @scout check").await;
     maya.until_states(ordered, &["done", "done"]).await;
-    assert_has!(scout.messages()[0].message()["parts"], "The result of step 1:\\ndrafted");
+    assert_has!(scout.messages()[0].message()["parts"], "The result of step 1:\\ndraft");
     let said: Vec<_> = maya.messages().await.iter().map(|message| message["text"].clone()).collect();
-    assert_eq!(said[1..], ["drafted", "checked"]);
+    assert_eq!(said[1..], ["draft", "check"]);
 
-    let blocked = maya.post("@atlas fail; then @scout checked").await;
+    let blocked = maya.post("@atlas fail; then @scout check").await;
     maya.until_states(blocked, &["failed", "failed"]).await;
     maya.hear("", "acme/scout was not started").await;
     assert_eq!(scout.messages().len(), 1);
@@ -97,7 +97,7 @@ async fn ordered_work_passes_results_on_and_is_blocked_by_a_failure() {
 #[tokio::test]
 async fn a_restart_in_the_middle_of_ordered_work_loses_and_repeats_no_step() {
     let Lounge { mut legate, atlas, scout, maya, .. } = Lounge::start("").await;
-    let ordered = maya.post("@atlas drafted; then @scout hold").await;
+    let ordered = maya.post("@atlas draft; then @scout hold").await;
     maya.until_states(ordered, &["done", "working"]).await;
     until("the agent has named its task", async || scout.states() == ["WORKING"]).await;
     pause(300).await;
@@ -123,15 +123,15 @@ async fn a_reply_in_the_thread_reaches_the_agent_that_asked() {
 #[tokio::test]
 async fn an_agent_that_asks_an_agent_makes_a_hop_for_the_person_who_began() {
     let Lounge { legate, scout, maya, omar, .. } = &Lounge::start("").await;
-    let request = maya.post("@atlas ~scout checked").await;
-    maya.hear("acme/scout", "checked").await;
+    let request = maya.post("@atlas ~scout check").await;
+    maya.hear("acme/scout", "check").await;
     let hop = &scout.messages()[0];
     assert_eq!(
         ["legate-caller", "legate-requester", "legate-depth"].map(|name| hop.header(name)),
         ["acme/atlas", "acme/maya", "1"].map(Some)
     );
     let runs = omar.call("follow", json!({"number": request})).await["runs"].take();
-    assert_eq!((&runs[1]["agent"], &runs[1]["answer"]), (&json!("acme/scout"), &json!("checked")));
+    assert_eq!((&runs[1]["agent"], &runs[1]["answer"]), (&json!("acme/scout"), &json!("check")));
     assert_has!(legate.ok(&format!("trace {}", runs[0]["taskId"].as_str().unwrap())).await, "acme/scout");
 }
 
@@ -156,10 +156,26 @@ async fn being_in_a_room_grants_no_call_and_a_refused_handoff_is_not_replayed() 
 async fn two_agents_that_always_mention_each_other_stop() {
     let asking =
         |other: &'static str| Agent::scripted(Traits::STREAMING, move |turn| async move { turn.finish(other) });
-    let lounge = Lounge::of(asking("@scout your turn").await, asking("@atlas your turn").await, |config| config).await;
-    lounge.maya.post("@atlas begin").await;
-    lounge.maya.hear("", "Handoff not started: acme/scout to acme/atlas (ALREADY_IN_CHAIN)").await;
-    assert_eq!([lounge.atlas.messages().len(), lounge.scout.messages().len()], [1, 1]);
+    for (revisits, why, runs) in [("", "ALREADY_IN_CHAIN", 1), ("allow_revisit = true\n", "HOP_LIMIT", 3)] {
+        let adjust = |config: String| config.replace("price", &format!("{revisits}price"));
+        let lounge = Lounge::of(asking("@scout your turn").await, asking("@atlas your turn").await, adjust).await;
+        lounge.maya.post("@atlas begin").await;
+        lounge.maya.hear("", &format!("Handoff not started: acme/scout to acme/atlas ({why})")).await;
+        assert_eq!([lounge.atlas.messages().len(), lounge.scout.messages().len()], [runs; 2]);
+    }
+}
+
+#[tokio::test]
+async fn nothing_is_said_of_a_handoff_to_an_agent_that_is_hidden_from_the_caller() {
+    let hidden = "[orgs.acme]\nfederates_with = [\"globex\"]\n[orgs.globex]\nfederates_with = [\"acme\"]\n\
+        [agents.\"globex/vault\"]\nurl = \"inbox\"\n";
+    let lounge =
+        Lounge::with(|config| format!("{hidden}{}", config.replace("members = [", "members = [\"globex/vault\", ")))
+            .await;
+    lounge.maya.post("@atlas ~vault open").await;
+    until("it is refused", async || lounge.legate.audit().await.iter().any(|run| run["agent"] == "globex/vault")).await;
+    lounge.settle().await;
+    assert!(lounge.maya.messages().await.iter().all(|message| message["from"].is_string()));
 }
 
 #[tokio::test]
@@ -193,7 +209,7 @@ async fn a_room_is_one_at_every_node_and_its_work_outlives_the_node_that_began_i
     let (atlas, scout) = (Agent::start().await, Agent::start().await);
     let mut cluster = Cluster::start(2, &Lounge::config(&atlas, &scout)).await;
     let (maya, omar) = (cluster.nodes[0].seat("acme/maya").await, cluster.nodes[1].seat("acme/omar").await);
-    let (news, ordered) = tokio::join!(omar.inbox("20s"), maya.post("@atlas hold; then @scout checked"));
+    let (news, ordered) = tokio::join!(omar.inbox("20s"), maya.post("@atlas hold; then @scout check"));
     assert_eq!(news["messages"][0]["number"], ordered);
     omar.until_states(ordered, &["working", "queued"]).await;
     pause(300).await;

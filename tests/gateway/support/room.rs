@@ -128,7 +128,7 @@ impl Seat {
 
     /// What its inbox has of this room, or null.
     pub async fn inbox(&self, timeout: &str) -> Value {
-        self.call("wait", json!({"timeout": timeout})).await["rooms"][0].take()
+        self.call("wait", json!({"timeout": timeout})).await["rooms"][0].clone()
     }
 }
 
