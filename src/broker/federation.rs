@@ -139,7 +139,9 @@ impl Broker {
         if self.store.cluster().is_none() {
             return Ok(self.spent_tokens.is_first_use(claims, now));
         }
-        let spent = SpentToken(format!("{} {}", claims.iss, claims.jti));
+        // The signer chooses the length of `jti`, and an index takes only short keys.
+        let name = format!("{} {}", claims.iss, claims.jti);
+        let spent = SpentToken(hex::encode(ring::digest::digest(&ring::digest::SHA256, name.as_bytes())));
         Ok(self.store.commit_if(vec![spent.is_new()], vec![spent.put()]).await?)
     }
 

@@ -169,6 +169,16 @@ async fn a_token_serves_once_even_across_a_restart() {
 }
 
 #[tokio::test]
+async fn a_token_with_a_long_id_serves_once_too() {
+    let scene = Scene::start().await;
+    // Random, since PostgreSQL compresses what it indexes.
+    let id: String = (0..150).map(|_| format!("{:032x}", rand::random::<u128>())).collect();
+    assert_served(&scene.send("acme/a", json!({"jti": id})).await);
+    assert_refused(&scene.send("acme/a", json!({"jti": id})).await, "has been used");
+    assert_served(&scene.send("acme/a", json!({"jti": id + "0"})).await);
+}
+
+#[tokio::test]
 async fn a_token_is_good_only_for_its_audience_and_its_request() {
     let scene = Scene::start().await;
     for audience in [scene.legate.anonymous("acme/b").url, format!("{}/agents/acme/a/", scene.peer.url)] {
