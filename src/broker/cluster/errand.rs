@@ -139,8 +139,12 @@ impl Broker {
         cluster.post(Some(node), Mail::Sealed(sealed.into())).await
     }
 
-    pub(super) fn open_sealed(self: &Arc<Self>, from: NodeId, sealed: &[u8]) {
-        match self.cipher.open(LETTER, sealed).and_then(|json| serde_json::from_slice(&json).ok()) {
+    pub(super) fn open_sealed(&self, sealed: &[u8]) -> Option<Note> {
+        serde_json::from_slice(&self.cipher.open(LETTER, sealed)?).ok()
+    }
+
+    pub(super) fn act_on(self: &Arc<Self>, from: NodeId, note: Option<Note>) {
+        match note {
             Some(Note::Ask(number, task, errand)) => self.serve_errand((from, number), task, errand),
             Some(Note::Answer { errand, place, answer, activated }) => {
                 self.take_answer(errand, place, answer, activated)

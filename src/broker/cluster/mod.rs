@@ -5,6 +5,7 @@
 
 mod asking;
 mod errand;
+mod opener;
 mod registration;
 mod serving;
 
@@ -22,6 +23,7 @@ use tokio_util::task::AbortOnDropHandle;
 pub(super) use registration::Registration;
 
 use self::asking::Asked;
+use self::opener::{Arrival, Opener};
 use super::Broker;
 use super::keeper::Command;
 use crate::model::Refusal;
@@ -96,7 +98,7 @@ impl Fellows {
         self.serving.lock().clear();
     }
 
-    /// Waits until all mail that was sent `age` ago has been acted on.
+    /// Waits until all mail that was sent `age` ago has been acted on, but for sealed letters.
     async fn catch_up(&self, age: Duration) -> Result<(), Refusal> {
         let (asked, mut heard) = (Instant::now(), self.heard.subscribe());
         let is_settled = |heard: &Option<Instant>| heard.is_none_or(|began| began + age >= asked);
@@ -126,12 +128,15 @@ impl Broker {
 
     async fn renew_lease(self: &Arc<Self>, cluster: &dyn Cluster, secrets: &Secrets) {
         let (mut read, mut known_nodes, mut has_rejoined) = (Vec::new(), Vec::new(), false);
+        let mut opener = Opener::start(self.clone());
         loop {
             let began = Instant::now();
             let round = async {
                 let Some(Round { nodes, letters, has_more }) = cluster.renew(&read).await? else {
                     self.fellows.heard.send_replace(None);
                     has_rejoined = true;
+                    // What was asked under the old lease is asked again of whoever takes over.
+                    opener = Opener::start(self.clone());
                     return self.rejoin(cluster).await.map(|()| None);
                 };
                 if has_rejoined {
@@ -140,7 +145,7 @@ impl Broker {
                 }
                 read.clear();
                 for letter in letters {
-                    read.push(self.open_letter(cluster, letter).await?);
+                    read.push(self.open_letter(cluster, &opener, letter).await?);
                 }
                 Ok::<_, VaultError>((!has_more).then_some(nodes))
             };
@@ -148,6 +153,7 @@ impl Broker {
                 Ok(None) => continue,
                 Ok(Some(nodes)) => {
                     self.note_nodes(cluster, &nodes, began);
+                    opener.push(Arrival::Nodes(nodes.clone(), began));
                     if std::mem::replace(&mut known_nodes, nodes) != known_nodes {
                         tracing::info!("this is node {} of {} nodes", cluster.node().id, known_nodes.len());
                         self.fellows.work_is_left.notify_one();
@@ -169,18 +175,20 @@ impl Broker {
 
     /// `nodes` were all there were at `seen`, and all that they had sent by then has been read.
     fn note_nodes(&self, cluster: &dyn Cluster, nodes: &[NodeId], seen: Instant) {
-        let Fellows { heard, asked, serving, .. } = &self.fellows;
         self.fellows.lead(nodes.first() == Some(&cluster.node().id));
         self.accounts.share_rates_among(nodes.len());
-        asked.lock().retain(|_, asked| nodes.contains(&asked.node) || asked.since >= seen);
-        serving.lock().retain(|(node, _), _| nodes.contains(node));
-        if heard.send_replace(Some(seen)).is_none() {
+        if self.fellows.heard.send_replace(Some(seen)).is_none() {
             tracing::info!("this node reaches the database again");
         }
     }
 
     /// Returns its id.
-    async fn open_letter(self: &Arc<Self>, cluster: &dyn Cluster, letter: Letter) -> Result<i64, VaultError> {
+    async fn open_letter(
+        self: &Arc<Self>,
+        cluster: &dyn Cluster,
+        opener: &Opener,
+        letter: Letter,
+    ) -> Result<i64, VaultError> {
         match letter.mail {
             Some(Mail::KeyChanged(id)) => {
                 let may_be_revoked = self.keys.reload(cluster, Some(&id)).await?;
@@ -193,7 +201,7 @@ impl Broker {
             Some(Mail::LaneGrew(lane)) => self.outbox.wake(&lane),
             Some(Mail::AllLanesChanged) => self.outbox.restart(|_| true),
             Some(Mail::Announced(name)) => _ = self.fellows.announced.send(Some(name)),
-            Some(Mail::Sealed(body)) => self.open_sealed(letter.from, &body),
+            Some(Mail::Sealed(body)) => opener.push(Arrival::Letter(letter.from, body)),
             None => {}
         }
         Ok(letter.id)
