@@ -24,6 +24,8 @@ use crate::store::{OpenRunRecord, Startup, Store};
 use crate::upstream::Directory;
 use crate::vault::{Cipher, Keys, Secrets, SigningKeys, VaultError, WebhookKeys};
 
+/// Long enough for a stalled batch to be given up, and made again on a new connection.
+const LAST_SAVES: Duration = Duration::from_secs(15);
 const DRAIN_CHECK: Duration = Duration::from_millis(10);
 
 impl Broker {
@@ -119,7 +121,13 @@ impl Broker {
             }
         };
         let _ = tokio::time::timeout(self.directory.load().config.limits.drain_timeout.0, all_ended).await;
-        self.let_go().await;
+        if self.store.cluster().is_none() {
+            self.let_go().await;
+        } else if tokio::time::timeout(LAST_SAVES, self.let_go()).await.is_err() {
+            tracing::error!("this node stops before all is saved; its tasks go on from what the database has");
+            self.outbox.stop();
+            self.fellows.hang_up();
+        }
     }
 
     /// Leaves every task and lane to whoever comes next.

@@ -93,6 +93,28 @@ async fn while_the_database_is_away_nodes_refuse_work_and_then_recover_with_thei
     assert_eq!(agent.messages().len(), 3);
 }
 
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_node_that_starts_just_after_an_outage_lets_the_others_come_back() {
+    let mut cluster = Cluster::start(2, "").await;
+    cluster.nodes[1].stop(Signal::SIGTERM).await;
+    cluster.nodes[0].signal(Signal::SIGSTOP);
+    cluster.postgres.control("stop");
+    pause(2500).await;
+    cluster.postgres.control("start");
+    cluster.nodes[1].serve().await;
+    pause(1000).await;
+    assert_eq!(cluster.postgres.sql("SELECT count(*) FROM nodes"), "2");
+
+    // A lease that is younger than the server has no such grace.
+    cluster.nodes[1].crash_and_restart().await;
+    until("its old lease ends", async || cluster.nodes[1].log().contains("stopped renewing")).await;
+    cluster.nodes[0].signal(Signal::SIGCONT);
+    let renewed = "SELECT count(*) FROM nodes WHERE seen > pg_postmaster_start_time()";
+    until("both renew", async || cluster.postgres.sql(renewed) == "2").await;
+    assert_lacks!(cluster.nodes[0].log(), "has lost its lease");
+}
+
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs PostgreSQL"]
 async fn a_rolling_restart_loses_nothing() {

@@ -53,6 +53,7 @@ mod retries;
 mod scopes;
 mod secrets;
 mod signatures;
+mod stalls;
 mod subscriptions;
 mod support;
 mod traces;

@@ -64,11 +64,11 @@ impl Cluster for PostgresStore {
     }
 
     async fn post(&self, to: Option<NodeId>, mail: Mail) -> Result<()> {
-        self.batches.commit(Work::Post(to, mail)).await.map(drop)
+        self.batches.commit(Work::Post(to, mail)).await?.map(drop)
     }
 
     async fn admit(&self, admission: Admission) -> Result<Option<Obstacle>> {
-        let outcome = self.batches.commit(Work::Admit(Box::new(admission))).await?;
+        let outcome = self.batches.commit(Work::Admit(Box::new(admission))).await??;
         Ok(if let Outcome::Refused(obstacle) = outcome { Some(obstacle) } else { None })
     }
 

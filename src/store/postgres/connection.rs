@@ -9,6 +9,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use postgres_types::{FromSqlOwned, ToSql};
 use tokio::sync::{Notify, Semaphore};
+use tokio::time::timeout;
 use tokio_postgres::{AsyncMessage, Client, Row, Statement};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
@@ -20,7 +21,10 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const SILENCE: Duration = Duration::from_secs(10);
 const READERS: usize = 8;
 /// Plans are kept, and one that was made while a table was small must not go on reading all of it.
+/// The server drops a silent node as soon as the node would drop it, which frees the node's locks.
 const SESSION: &str = "SET enable_seqscan = off; SET jit = off; SET default_transaction_isolation = 'read committed';
+    SET tcp_keepalives_idle = '5s'; SET tcp_keepalives_interval = '2s'; SET tcp_keepalives_count = 3;
+    SET tcp_user_timeout = '10s';
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
 
 pub(super) type Params<'a> = &'a [&'a (dyn ToSql + Sync)];
@@ -39,6 +43,7 @@ pub(super) struct Connection {
     /// Whose it is. The server shows that, so the others can tell a node that has died from one that is slow.
     pub node: NodeId,
     statements: HashMap<String, Statement>,
+    tls: MakeRustlsConnect,
     _driver: AbortOnDropHandle<()>,
 }
 
@@ -57,9 +62,10 @@ impl Access {
         if let Some(password) = &self.password {
             config.password(password().map_err(|cause| StoreError(format!("database_password: {cause}")))?);
         }
-        let connecting = config.connect(MakeRustlsConnect::new(rustls::ClientConfig::clone(&self.tls)));
+        let tls = MakeRustlsConnect::new(rustls::ClientConfig::clone(&self.tls));
+        let connecting = config.connect(tls.clone());
         let patience = CONNECT_TIMEOUT * u32::try_from(config.get_hosts().len().max(1)).unwrap_or(1);
-        let (client, mut connection) = tokio::time::timeout(patience, connecting).await.map_err(|_| silent())??;
+        let (client, mut connection) = timeout(patience, connecting).await.map_err(|_| silent())??;
         let driver = tokio::spawn(async move {
             while let Some(Ok(message)) = poll_fn(|cx| connection.poll_message(cx)).await {
                 on_notice
@@ -69,8 +75,8 @@ impl Access {
             }
         });
         let connection =
-            Connection { client, node, statements: HashMap::new(), _driver: AbortOnDropHandle::new(driver) };
-        connection.client.batch_execute(SESSION).await?;
+            Connection { client, node, statements: HashMap::new(), tls, _driver: AbortOnDropHandle::new(driver) };
+        timeout(SILENCE, connection.client.batch_execute(SESSION)).await.map_err(|_| silent())??;
         Ok(connection)
     }
 }
@@ -92,6 +98,21 @@ impl Connection {
         self.statements.insert(sql.into(), statement.clone());
         self.client.query(&statement, params).await
     }
+
+    /// After the outer error the statement may still take effect, and the connection must not be used again.
+    pub async fn query_within(
+        &mut self,
+        patience: Duration,
+        sql: &str,
+        params: Params<'_>,
+    ) -> Result<std::result::Result<Vec<Row>, tokio_postgres::Error>> {
+        timeout(patience, self.query(sql, params)).await.map_err(|_| {
+            // A server that waits for a lock does not see a connection close, so abandoned ones would pile up.
+            let (token, tls) = (self.client.cancel_token(), self.tls.clone());
+            tokio::spawn(async move { timeout(SILENCE, token.cancel_query(tls)).await });
+            StoreError(format!("the database has not answered in {} seconds", patience.as_secs()))
+        })
+    }
 }
 
 impl Pool {
@@ -99,14 +120,21 @@ impl Pool {
         Self { idle: Mutex::default(), turns: Semaphore::new(READERS) }
     }
 
-    pub async fn query(&self, (access, node): (&Access, NodeId), sql: &str, params: Params<'_>) -> Result<Vec<Row>> {
-        let _turn = self.turns.acquire().await.map_err(|_| crate::store::batches::closed())?;
+    pub async fn query(
+        &self,
+        (access, node): (&Access, NodeId),
+        patience: Duration,
+        sql: &str,
+        params: Params<'_>,
+    ) -> Result<Vec<Row>> {
+        let turn = timeout(patience, self.turns.acquire()).await.map_err(|_| silent())?;
+        let _turn = turn.map_err(|_| crate::store::batches::closed())?;
         let pooled = std::iter::from_fn(|| self.idle.lock().pop()).find(|connection| connection.serves(node));
         let mut connection = match pooled {
             Some(connection) => connection,
             None => access.connect(node, None).await?,
         };
-        let rows = connection.query(sql, params).await?;
+        let rows = connection.query_within(patience, sql, params).await??;
         self.idle.lock().push(connection);
         Ok(rows)
     }

@@ -14,11 +14,16 @@ use crate::store::{Letter, Node, Result, Round, StoreError};
 
 const LEASE: Duration = Duration::from_secs(10);
 const MOST_LETTERS: usize = 256;
+/// A round ends with the letter that passes this, so that a backlog is read in rounds that each end in time.
+const MOST_LETTER_BYTES: usize = 4 << 20;
+const QUERY_TIMEOUT: Duration = Duration::from_secs(60);
 const RENEWAL_TIMEOUT: Duration = Duration::from_secs(5);
-/// Whether a node's lease has lapsed: after 10 seconds, or after 2 if it has no connection left.
+/// Whether a node's lease has lapsed: after 10 seconds, or after 2 if it has no connection left. One from before
+/// the server started has 10 seconds from then, since a node that has just joined knows of no outage.
 const HAS_LAPSED: &str =
     "seen < clock_timestamp() - interval '2 seconds' AND (seen < clock_timestamp() - interval '10 seconds'
-    OR NOT EXISTS (SELECT FROM pg_stat_activity WHERE application_name = 'legate ' || id))";
+    OR NOT EXISTS (SELECT FROM pg_stat_activity WHERE application_name = 'legate ' || id))
+    AND pg_postmaster_start_time() < greatest(seen, clock_timestamp() - interval '10 seconds')";
 
 pub(super) struct Member {
     pub access: Access,
@@ -48,7 +53,16 @@ impl Member {
     }
 
     pub async fn query(&self, sql: &str, params: Params<'_>) -> Result<Vec<tokio_postgres::Row>> {
-        self.pool.query((&self.access, self.node().id), sql, params).await
+        self.query_within(QUERY_TIMEOUT, sql, params).await
+    }
+
+    pub async fn query_within(
+        &self,
+        patience: Duration,
+        sql: &str,
+        params: Params<'_>,
+    ) -> Result<Vec<tokio_postgres::Row>> {
+        self.pool.query((&self.access, self.node().id), patience, sql, params).await
     }
 
     /// On the connection that renews the lease, where no caller's query can hold it up.
@@ -107,8 +121,12 @@ impl Member {
                      SELECT ARRAY(SELECT id FROM nodes ORDER BY joined),
                             EXISTS (SELECT FROM nodes WHERE id != $1 AND seen < clock_timestamp() - interval '2 seconds'),
                             letters.id, sender, kind, body
-                     FROM renewed LEFT JOIN letters ON recipient = $1 AND letters.id != ALL ($2) ORDER BY letters.id LIMIT $3";
-        let rows = connection.query(renew, &[&node, &read, &row_limit(MOST_LETTERS)]).await?;
+                     FROM renewed LEFT JOIN (
+                         SELECT *, sum(octet_length(body)) OVER (ORDER BY id) - octet_length(body) AS before
+                         FROM letters WHERE recipient = $1 AND id != ALL ($2) ORDER BY id LIMIT $3
+                     ) AS letters ON before < $4::bigint ORDER BY letters.id";
+        let rows =
+            connection.query(renew, &[&node, &read, &row_limit(MOST_LETTERS), &row_limit(MOST_LETTER_BYTES)]).await?;
         let Some(first) = rows.first() else { return Ok(None) };
         // A server that has stood still for a while shows every lease as old.
         if renewal.last_renewed.replace(Instant::now()).is_some_and(|last| last.elapsed() > LEASE / 2) {
@@ -118,12 +136,15 @@ impl Member {
             end_lapsed(&mut connection).await?;
         }
         renewal.connection = Some(connection);
-        let mut letters = Vec::new();
+        let (mut letters, mut bytes) = (Vec::new(), 0);
         for row in &rows {
             let Some(id) = row.try_get(2)? else { continue };
-            letters.push(Letter { id, from: row.try_get(3)?, mail: read_mail(row.try_get(4)?, row.try_get(5)?) });
+            let body = row.try_get::<_, &[u8]>(5)?.to_vec();
+            bytes += body.len();
+            letters.push(Letter { id, from: row.try_get(3)?, mail: read_mail(row.try_get(4)?, body) });
         }
-        Ok(Some(Round { nodes: first.try_get(0)?, has_more: letters.len() == MOST_LETTERS, letters }))
+        let has_more = letters.len() == MOST_LETTERS || bytes >= MOST_LETTER_BYTES;
+        Ok(Some(Round { nodes: first.try_get(0)?, has_more, letters }))
     }
 
     async fn listen(&self, node: i64) -> Result<Connection> {

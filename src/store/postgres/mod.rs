@@ -14,6 +14,7 @@ mod writer;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -31,10 +32,13 @@ use super::batches::{Batches, Commit};
 use super::reading::{DELIVERY_BYTES, row_limit};
 use super::*;
 
+/// For erasing, which goes through whole tables.
+const ERASURE_TIMEOUT: Duration = Duration::from_hours(1);
+
 pub struct PostgresStore {
     member: Arc<Member>,
     sealing: Sealing,
-    batches: Batches<Work, Outcome>,
+    batches: Batches<Work, Result<Outcome>>,
     /// Keeps other nodes from starting until this one has made the keys that a new store needs.
     starting: Mutex<Option<Connection>>,
 }
@@ -65,7 +69,7 @@ impl Store for PostgresStore {
     }
 
     async fn commit_if(&self, expected: Vec<Expectation>, changes: Vec<Change>) -> Result<bool> {
-        Ok(matches!(self.batches.commit(Work::Commit(Commit { expected, changes })).await?, Outcome::Made))
+        Ok(matches!(self.batches.commit(Work::Commit(Commit { expected, changes })).await??, Outcome::Made))
     }
 
     fn is_writable(&self) -> bool {
@@ -134,7 +138,7 @@ impl Store for PostgresStore {
 
     async fn tasks_of(&self, caller: &Principal) -> Result<Vec<Id>> {
         let sql = "SELECT id, nonce FROM tasks WHERE $1 = ANY (string_to_array(owner, ' '))";
-        ids(self.member.query(sql, &[&caller.as_str()]).await?)
+        ids(self.member.query_within(ERASURE_TIMEOUT, sql, &[&caller.as_str()]).await?)
     }
 
     async fn runs(&self, query: RunQuery) -> Result<Vec<RunRecord>> {
@@ -206,7 +210,8 @@ impl Store for PostgresStore {
     }
 
     async fn scrub(&self) -> Result<()> {
-        self.member.query("VACUUM tasks, task_events, deliveries, documents, letters, open_runs", &[]).await.map(drop)
+        let sql = "VACUUM tasks, task_events, deliveries, documents, letters, open_runs";
+        self.member.query_within(ERASURE_TIMEOUT, sql, &[]).await.map(drop)
     }
 
     async fn backup(&self, _: &Path) -> Result<()> {

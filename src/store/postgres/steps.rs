@@ -180,6 +180,7 @@ impl Steps {
             step.content.as_ref(),
             step.task.as_ref().map(|task| &task.body),
             step.delivery.as_ref().map(|row| &row.body),
+            step.document.as_ref().map(|row| &row.body),
         ];
         self.bytes += bodies.into_iter().flatten().map(Vec::len).sum::<usize>();
         self.steps.push(Step { part: self.parts, kind, ..step });

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::os::unix::fs::chown;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use futures_util::future::join_all;
 use nix::unistd::{User, geteuid};
@@ -71,6 +71,16 @@ impl Postgres {
 
     pub fn sql(&self, statement: &str) -> String {
         sql(&self.url(), statement)
+    }
+
+    /// Runs `statement` on a connection that stays open, with its locks, until the result is dropped.
+    pub async fn hold(&self, statement: &str) -> tokio::process::Child {
+        let mut psql = tokio::process::Command::from(program("psql"));
+        psql.args(["-XAtq", "-d", &self.url(), "-c", statement, "-c", "SET application_name = holder", "-f", "-"]);
+        let child = psql.stdin(Stdio::piped()).stdout(Stdio::null()).kill_on_drop(true).spawn().unwrap();
+        let holders = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'holder'";
+        until("the lock is held", async || self.sql(holders) == "1").await;
+        child
     }
 
     /// `start`, `stop` or `restart`. It stops as in a crash.
