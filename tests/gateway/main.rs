@@ -57,6 +57,7 @@ mod room_work;
 mod scopes;
 mod secrets;
 mod signatures;
+mod stalls;
 mod subscriptions;
 mod support;
 mod traces;
