@@ -22,7 +22,7 @@ async fn what_is_not_acknowledged_comes_again_even_after_a_restart() {
     assert_eq!(lounge.maya.hear("acme/pilot", "Landed.").await["thread"], request);
     lounge.maya.until_states(request, &["done"]).await;
     assert_eq!(lounge.legate.outcomes().await, ["asked"]);
-    assert_has!(lounge.legate.caller("acme/maya", "acme/pilot").await.send("direct").await["error"], "inbox");
+    assert_eq!(reason(&lounge.legate.caller("acme/maya", "acme/pilot").await.send("direct").await), "AGENT_NOT_FOUND");
 }
 
 #[tokio::test]
@@ -74,6 +74,7 @@ async fn an_inbox_keeps_the_latest_five_hundred_and_the_room_keeps_all() {
     maya.reply(2, "in a thread").await;
     let pages = [
         (json!({"limit": 2}), vec![503, 504]),
+        (json!({"limit": 1, "thread": 0, "before": 0, "around": 0}), vec![504]),
         (json!({"before": 3}), vec![1, 2]),
         (json!({"after": 9, "limit": 2}), vec![10, 11]),
         (json!({"around": 10, "limit": 3}), vec![9, 10, 11]),

@@ -20,6 +20,11 @@ use crate::rooms::records::Number;
 const USUAL_WAIT: Duration = Duration::from_secs(25);
 const LONGEST_WAIT: Duration = Duration::from_hours(1);
 
+/// Models fill an optional field with a zero, which is no message's number.
+fn given(number: Option<Number>) -> Option<Number> {
+    number.filter(|number| *number > 0)
+}
+
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(super) struct List {}
@@ -65,8 +70,7 @@ impl Method for Post {
             return Err(invalid("a post needs text or a file"));
         }
         let draft = Draft { from: Some(me), text: self.text.replace("\r\n", "\n"), files, ..Draft::default() };
-        // Models fill an optional field with an empty string, or a zero.
-        let (thread, id) = (self.thread.filter(|number| *number > 0), self.message_id.filter(|id| !id.is_empty()));
+        let (thread, id) = (given(self.thread), self.message_id.filter(|id| !id.is_empty()));
         rooms.post(&self.room, &draft, (Mandate::of(&invocation.caller), false), thread, id.as_deref()).await
     }
 }
@@ -148,6 +152,7 @@ impl Method for Read {
     async fn run(self, invocation: Invocation) -> Result<impl Serialize, Error> {
         let (rooms, me) = (rooms_of(&invocation)?, invocation.caller.name());
         let Self { room, thread, after, before, around, limit } = self;
+        let [thread, before, around] = [thread, before, around].map(given);
         rooms.read(&room, Some(me), &Browse { thread, after, before, around, limit }).await
     }
 }
