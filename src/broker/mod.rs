@@ -51,7 +51,7 @@ use self::open_runs::OpenRuns;
 use self::registry::Registry;
 use self::tasks::EndedTasks;
 use crate::channels::PostOffice;
-use crate::model::{Budget, IdSource, Principal};
+use crate::model::{Budget, Id, IdSource, Principal};
 use crate::outbox::Outbox;
 use crate::protocol::{Answer, Error, Request, TaskView};
 use crate::store::Store;
@@ -83,6 +83,8 @@ pub struct Broker {
     pub fellows: Fellows,
     keepers: Registry,
     ended_tasks: EndedTasks,
+    /// The tasks that an operator is canceling through this node just now.
+    operators_cancels: parking_lot::Mutex<HashSet<Id>>,
     chain_news: ChainNews,
     is_draining: AtomicBool,
 }

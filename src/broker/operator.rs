@@ -21,6 +21,14 @@ impl Broker {
         let owner = Caller::new(Claim { owner: record.owner.clone(), began_unlinked: false }, None, Proof::Own);
         let (call, directory) =
             (Call::new(owner, record.agent.clone(), self.budget.lease()), self.directory.load_full());
-        self.cancel(directory.target(&record.agent), &call, &id.to_text(), Fields::default()).await
+        self.operators_cancels.lock().insert(id);
+        let canceled = self.cancel(directory.target(&record.agent), &call, &id.to_text(), Fields::default()).await;
+        self.operators_cancels.lock().remove(&id);
+        canceled
+    }
+
+    /// What a task says when the gateway cancels it in its agent's place.
+    pub(super) fn cancel_notice(&self, id: Id) -> &'static str {
+        if self.operators_cancels.lock().contains(&id) { "Canceled by an operator." } else { "Canceled by the caller." }
     }
 }

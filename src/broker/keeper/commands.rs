@@ -154,7 +154,7 @@ impl Keeper {
                 _ = responder.send(Err(not_cancelable("it has just ended")))
             }
             Command::Cancel(responder) => {
-                self.abandon(TaskState::Canceled, "Canceled by the caller.".into());
+                self.abandon(TaskState::Canceled, self.broker.cancel_notice(self.record.id).into());
                 _ = responder.send(self.save().await.map(|()| self.record.task.clone()));
             }
             // It has since been given a reply for the sake of another.
