@@ -117,7 +117,8 @@ impl GatewayBuilder {
         .await?;
         let rooms = Rooms::new(broker.clone(), room_cipher);
         secrets.present_keys().await?;
-        let (edge, admin) = (Edge::new(broker.clone(), rooms.clone()), Admin::new(broker.clone(), secrets.clone()));
+        let edge = Edge::new(broker.clone(), rooms.clone());
+        let admin = Admin::new(broker.clone(), secrets.clone(), rooms.clone());
         let (stop, services) = (CancellationToken::new(), TaskTracker::new());
         services.spawn(listener.serve(edge, broker.directory.clone(), stop.clone()));
         services.spawn(admin_listener.serve(admin, broker.directory.clone(), stop.clone()));

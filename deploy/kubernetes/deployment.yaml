@@ -16,6 +16,7 @@ spec:
       labels:
         app.kubernetes.io/name: legate
       annotations:
+        # Once admin_url is set, the scraper needs a token: see docs/telemetry.md.
         prometheus.io/scrape: "true"
         prometheus.io/port: "8081"
     spec:

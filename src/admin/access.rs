@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use jsonrpsee::core::RpcResult;
+use jsonrpsee::types::error::INVALID_PARAMS_CODE;
 use jsonrpsee::types::{ErrorObjectOwned, Params};
 use jsonrpsee::{MethodsError, RpcModule};
 use serde::de::DeserializeOwned;
@@ -54,6 +55,7 @@ fn rule(method: &str) -> (Effect, Reach) {
         "agent_list" | "agent_get" | "agent_health" | "agent_graph" => (Reads, Reach::Filtered),
         "key_list" | "key_search" | "task_list" | "audit" | "trace" => (Reads, Reach::Filtered),
         "usage" | "usage_summary" | "ledger" | "credit_list" => (Reads, Reach::Filtered),
+        "room_list" | "room_read" | "room_message" => (Reads, Reach::Filtered),
         "key_revoke" | "doctor" => (Changes, Reach::Filtered),
         "explain" => (Reads, Reach::Principal("caller")),
         "key_create" => (Changes, Reach::Principal("principal")),
@@ -66,6 +68,19 @@ fn rule(method: &str) -> (Effect, Reach) {
         "statement" | "reconcile" => (Reads, Reach::Gateway),
         _ => (Changes, Reach::Gateway),
     }
+}
+
+/// All the parameters of each method that changes something, and would do more if an optional one were misspelled.
+fn parameters(method: &str) -> Option<&'static [&'static str]> {
+    Some(match method {
+        "operator_create" => &["name", "scope", "expires"],
+        "key_create" => &["principal", "terms"],
+        "refund" => &["charge", "amount", "note"],
+        "credit_add" => &["org", "amount", "note"],
+        "inbox_release" => &["id", "notes"],
+        "push_retry" => &["id"],
+        _ => return None,
+    })
 }
 
 /// Whoever may make a principal's key may also call as it, in the Playground.
@@ -81,16 +96,18 @@ pub(super) fn largest_request(scope: &Scope) -> u32 {
 
 /// The methods, each behind its check.
 pub(super) fn guarded(methods: Methods) -> jsonrpsee::Methods {
-    if methods.operator.scope == Scope::default() {
-        return methods.into_rpc().into();
-    }
     let (broker, scope) = (methods.broker.clone(), methods.operator.scope.clone());
     let inner = jsonrpsee::Methods::from(methods.into_rpc());
+    let is_unlimited = scope == Scope::default();
     let mut outer = RpcModule::new(Guard { broker, scope, inner: inner.clone() });
     for name in inner.method_names() {
         // Registering fails only for a name that is taken.
-        let _ =
-            outer.register_async_method(name, move |params, guard, _| async move { guard.call(name, params).await });
+        let _ = match inner.method(name).filter(|_| is_unlimited && parameters(name).is_none()) {
+            Some(unchecked) => outer.verify_and_insert(name, unchecked.clone()),
+            None => {
+                outer.register_async_method(name, move |params, guard, _| async move { guard.call(name, params).await })
+            }
+        };
     }
     outer.into()
 }
@@ -107,6 +124,12 @@ impl Guard {
         // The method gets the very values that were checked, and only by name.
         let mut params: Map<String, Value> =
             if matches!(params.as_str(), None | Some("[]" | "null")) { Map::new() } else { params.parse()? };
+        if let Some(known) = parameters(method)
+            && let Some(unknown) = params.keys().find(|name| !known.contains(&name.as_str()))
+        {
+            let why = format!("unknown parameter `{unknown}`; {method} takes {}", known.join(", "));
+            return Err(ErrorObjectOwned::owned(INVALID_PARAMS_CODE, why, None::<()>));
+        }
         if let Some(org) = &self.scope.org {
             self.confine(org, reach, &mut params).await?;
         }

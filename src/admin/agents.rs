@@ -12,7 +12,7 @@ use super::api::{Found, Search};
 use super::methods::{Methods, failed};
 use crate::config::{AgentConfig, Kind, Location};
 use crate::model::{Money, Pattern, Principal};
-use crate::upstream::{Directory, Report, Supplies, Target, examine};
+use crate::upstream::{Directory, Report, Supplies, examine};
 
 const MOST_CHECKED: usize = 50;
 const CARD_PATIENCE: Duration = Duration::from_secs(3);
@@ -22,6 +22,8 @@ const CARD_PATIENCE: Duration = Duration::from_secs(3);
 pub struct AgentSummary {
     pub name: Principal,
     pub is_peer: bool,
+    /// It has no endpoint and no card, and fetches its work from rooms.
+    pub has_inbox: bool,
     pub public: bool,
     pub price: Money,
 }
@@ -46,17 +48,19 @@ pub struct AgentRules {
 
 /// Whether it gives a usable card just now.
 #[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Health {
     pub agent: Principal,
-    /// `None` for an agent inside the gateway.
+    pub has_inbox: bool,
+    /// `None` for an agent with no endpoint to ask.
     pub millis: Option<u64>,
     pub error: Option<String>,
 }
 
 impl Methods {
-    pub(super) fn visible_agent<'a>(&self, directory: &'a Directory, name: &Principal) -> RpcResult<&'a Target> {
-        let is_seen = |target: &&Target| self.operator.scope.sees_agent(&directory.config, &target.config);
-        directory.target(name).filter(is_seen).ok_or_else(|| no_agent(name))
+    pub(super) fn visible_agent<'a>(&self, directory: &'a Directory, name: &Principal) -> RpcResult<&'a AgentConfig> {
+        let is_seen = |agent: &&AgentConfig| self.operator.scope.sees_agent(&directory.config, agent);
+        directory.config.agents.get(name).map(|agent| &**agent).filter(is_seen).ok_or_else(|| no_agent(name))
     }
 
     /// By name.
@@ -76,21 +80,21 @@ impl Methods {
 
     pub(super) async fn describe_agent(&self, name: &Principal) -> RpcResult<AgentDetail> {
         let directory = self.broker.directory.load_full();
-        let target = self.visible_agent(&directory, name)?;
-        let card = self.broker.served_cards(&directory, &[target]).await.pop().flatten();
-        let AgentConfig { inbound, outbound, requesters, .. } = (*target.config).clone();
+        let agent = self.visible_agent(&directory, name)?;
+        let card = self.broker.served_cards(&directory, directory.target(name).as_slice()).await.pop().flatten();
+        let AgentConfig { inbound, outbound, requesters, .. } = agent.clone();
         Ok(AgentDetail {
-            agent: AgentSummary::from(&*target.config),
+            agent: AgentSummary::from(agent),
             url: self.broker.url_of(name),
             card: card.and_then(|card| serde_json::from_slice(&card.json).ok()),
-            rules: self.operator.scope.runs(&target.config).then_some(AgentRules { inbound, outbound, requesters }),
+            rules: self.operator.scope.runs(agent).then_some(AgentRules { inbound, outbound, requesters }),
         })
     }
 
     pub(super) async fn examine_agent(&self, name: &Principal, probe: Option<&str>) -> RpcResult<Report> {
         let directory = self.broker.directory.load_full();
-        let target = directory.target(name).filter(|target| self.operator.scope.runs(&target.config));
-        Ok(examine(&directory.config, &target.ok_or_else(|| no_agent(name))?.config, &self.supplies(), probe).await)
+        let agent = directory.config.agents.get(name).filter(|agent| self.operator.scope.runs(agent));
+        Ok(examine(&directory.config, agent.ok_or_else(|| no_agent(name))?, &self.supplies(), probe).await)
     }
 
     pub(super) async fn check_agents(&self, names: &[Principal]) -> RpcResult<Vec<Health>> {
@@ -98,14 +102,14 @@ impl Methods {
             return Err(failed(format!("at most {MOST_CHECKED} agents are checked at once")));
         }
         let (directory, supplies) = (self.broker.directory.load_full(), self.supplies());
-        let targets = names.iter().filter_map(|name| self.visible_agent(&directory, name).ok());
-        Ok(join_all(targets.map(|target| self.check(&directory, &target.config, &supplies))).await)
+        let agents = names.iter().filter_map(|name| self.visible_agent(&directory, name).ok());
+        Ok(join_all(agents.map(|agent| self.check(&directory, agent, &supplies))).await)
     }
 
     async fn check(&self, directory: &Directory, agent: &AgentConfig, supplies: &Supplies) -> Health {
         let (name, began) = (agent.name.clone(), Instant::now());
-        if agent.location == Location::InProcess {
-            return Health { agent: name, millis: None, error: None };
+        if agent.location.remote().is_none() {
+            return Health { agent: name, has_inbox: agent.location == Location::Inbox, millis: None, error: None };
         }
         let error = match timeout(CARD_PATIENCE, examine(&directory.config, agent, supplies, None)).await {
             Ok(report) => report.error,
@@ -113,7 +117,7 @@ impl Methods {
         };
         // A cause may name internal addresses.
         let error = error.map(|cause| if self.operator.scope.runs(agent) { cause } else { "it gives no card".into() });
-        Health { agent: name, millis: began.elapsed().as_millis().try_into().ok(), error }
+        Health { agent: name, has_inbox: false, millis: began.elapsed().as_millis().try_into().ok(), error }
     }
 
     /// With no cache, so that the agent itself is asked.
@@ -124,7 +128,13 @@ impl Methods {
 
 impl From<&AgentConfig> for AgentSummary {
     fn from(agent: &AgentConfig) -> Self {
-        Self { name: agent.name.clone(), is_peer: agent.kind == Kind::Peer, public: agent.public, price: agent.price }
+        Self {
+            name: agent.name.clone(),
+            is_peer: agent.kind == Kind::Peer,
+            has_inbox: agent.location == Location::Inbox,
+            public: agent.public,
+            price: agent.price,
+        }
     }
 }
 

@@ -17,6 +17,7 @@ use crate::model::{Id, Money, Period, Principal, RunOutcome, Timestamp};
 use crate::outbox::TroubledDelivery;
 use crate::policy::Explanation;
 use crate::protocol::{TaskState, Text};
+use crate::rooms::{Browse, Page, RoomInfo, Whole};
 use crate::store::{Entry, KeyRecord, LedgerQuery, RunQuery, Usage, UsageQuery};
 use crate::upstream::Report;
 use crate::vault::{KeyTerms, OperatorRecord, Scope, SecretInfo};
@@ -170,6 +171,17 @@ pub trait Admin {
     #[method(name = "inbox_move", param_kind = map)]
     async fn inbox_move(&self, id: Id, to: Principal) -> RpcResult<()>;
 
+    /// The first by name.
+    #[method(name = "room_list", param_kind = map)]
+    async fn room_list(&self, limit: usize) -> RpcResult<Vec<RoomInfo>>;
+
+    /// The room, and a page of its messages with the start of each one's text.
+    #[method(name = "room_read", param_kind = map)]
+    async fn room_read(&self, room: Principal, browse: Option<Browse>) -> RpcResult<Page>;
+
+    #[method(name = "room_message", param_kind = map)]
+    async fn room_message(&self, room: Principal, number: u64) -> RpcResult<Whole>;
+
     #[method(name = "push_list", param_kind = map)]
     async fn push_list(&self, limit: usize) -> RpcResult<Vec<TroubledDelivery>>;
 
@@ -214,6 +226,7 @@ pub struct Whoami {
 }
 
 #[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Search {
     #[serde(default)]
     pub text: String,
@@ -237,6 +250,7 @@ impl Search {
 }
 
 #[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct TaskFilter {
     pub caller: Option<Principal>,
     pub agent: Option<Principal>,

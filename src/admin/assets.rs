@@ -28,6 +28,8 @@ const MODULES: &[(&str, &str)] = &modules![
     "pages/inbox",
     "pages/keys",
     "pages/playground",
+    "pages/room",
+    "pages/rooms",
     "pages/usage",
     "parts/agent-input",
     "parts/chart",

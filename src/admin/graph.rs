@@ -39,7 +39,7 @@ impl Methods {
         let link = |from: &AgentConfig, to| scope.runs(from).then(|| between(config, from, to)).flatten();
         let mut agents = self.visible_agents(&directory, text);
         if let Some(name) = around {
-            let centre = &*self.visible_agent(&directory, name)?.config;
+            let centre = self.visible_agent(&directory, name)?;
             agents.retain(|other| link(centre, other).or_else(|| link(other, centre)).is_some());
             agents.insert(0, centre);
         }

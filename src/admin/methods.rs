@@ -25,9 +25,12 @@ use crate::model::{Id, Money, Period, Principal, RunRecord, Timestamp};
 use crate::outbox::TroubledDelivery;
 use crate::policy::{self, Explanation};
 use crate::protocol::{Encode, TaskState, Text, Version};
+use crate::rooms::{Browse, Page, RoomInfo, Whole};
 use crate::store::{Entry, KeyRecord, LedgerQuery, RunQuery, TaskQuery, Usage, UsageQuery};
 use crate::upstream::Report;
 use crate::vault::{KeyTerms, Operator, OperatorRecord, Scope, SecretInfo};
+
+const MOST_ROOMS: usize = 1000;
 
 /// The methods as one operator calls them. `access` has decided whether it may.
 pub(super) struct Methods {
@@ -41,6 +44,18 @@ impl Methods {
         let (directory, scope) = (self.broker.directory.load(), &self.operator.scope);
         let own = runs.into_iter().filter(|run| scope.is_party(&run.owner.caller, &run.agent));
         own.map(|run| scope.as_told(&directory.config, run).into()).collect()
+    }
+
+    fn as_told(&self, task: TaskSummary) -> TaskSummary {
+        self.operator.scope.task_as_told(&self.broker.directory.load().config, task)
+    }
+
+    /// Another organization's room answers exactly as a missing one does.
+    async fn check_room(&self, name: &Principal) -> RpcResult<()> {
+        // A name sorts before all others that begin with it.
+        let is_found = self.operator.scope.covers(name.org())
+            && self.admin.rooms.all(name.as_str(), 1).await.map_err(failed)?.iter().any(|room| room.name == *name);
+        if is_found { Ok(()) } else { Err(failed(format!("there is no room {name}"))) }
     }
 
     fn has_key(&self, key: &KeyRecord) -> bool {
@@ -168,7 +183,7 @@ impl AdminServer for Methods {
         requester: Option<Principal>,
     ) -> RpcResult<Explanation> {
         let directory = self.broker.directory.load();
-        let target = &self.visible_agent(&directory, &agent)?.config;
+        let target = self.visible_agent(&directory, &agent)?;
         policy::explain(&directory.config, caller, target, requester, Timestamp::now()).map_err(failed)
     }
 
@@ -181,7 +196,7 @@ impl AdminServer for Methods {
                 TaskQuery { org, caller, agent, state, after, limit, history_length: Some(0), ..TaskQuery::default() };
             let page = self.broker.store.tasks(query).await.map_err(failed)?;
             after = page.next.filter(|_| page.records.len() < limit);
-            summaries.extend(page.records.into_iter().map(TaskSummary::from));
+            summaries.extend(page.records.into_iter().map(|record| self.as_told(record.into())));
             if after.is_none() {
                 return Ok(summaries);
             }
@@ -194,7 +209,8 @@ impl AdminServer for Methods {
     }
 
     async fn task_read(&self, id: Id) -> RpcResult<TaskText> {
-        Ok(TaskText::from(&*self.broker.read_task(id).await.map_err(failed)?.ok_or_else(|| no_task(id))?))
+        let text = TaskText::from(&*self.broker.read_task(id).await.map_err(failed)?.ok_or_else(|| no_task(id))?);
+        Ok(TaskText { summary: self.as_told(text.summary), ..text })
     }
 
     async fn task_cancel(&self, id: Id) -> RpcResult<TaskState> {
@@ -235,12 +251,14 @@ impl AdminServer for Methods {
     }
 
     async fn usage_summary(&self, query: UsageQuery) -> RpcResult<UsageSummary> {
-        Ok(summarize(&self.usage(query).await?))
+        Ok(summarize(&self.usage(query).await?, self.operator.scope.org.as_deref()))
     }
 
     async fn ledger(&self, query: LedgerQuery) -> RpcResult<Vec<Entry>> {
         let Some(query) = self.operator.scope.narrow_ledger(query) else { return Ok(Vec::new()) };
-        self.broker.store.ledger(query).await.map_err(failed)
+        let entries = self.broker.store.ledger(query).await.map_err(failed)?;
+        let directory = self.broker.directory.load();
+        Ok(entries.into_iter().map(|entry| self.operator.scope.entry_as_told(&directory.config, entry)).collect())
     }
 
     async fn credit_add(&self, org: Text, amount: Money, note: Option<String>) -> RpcResult<Entry> {
@@ -282,6 +300,21 @@ impl AdminServer for Methods {
 
     async fn inbox_move(&self, id: Id, to: Principal) -> RpcResult<()> {
         self.broker.move_handoff(id, &to, &Origin::default()).await.map_err(failed)
+    }
+
+    async fn room_list(&self, limit: usize) -> RpcResult<Vec<RoomInfo>> {
+        let prefix = self.operator.scope.org.as_ref().map(|org| format!("{org}/")).unwrap_or_default();
+        self.admin.rooms.all(&prefix, limit.min(MOST_ROOMS)).await.map_err(failed)
+    }
+
+    async fn room_read(&self, room: Principal, browse: Option<Browse>) -> RpcResult<Page> {
+        self.check_room(&room).await?;
+        self.admin.rooms.read(&room, None, &browse.unwrap_or_default()).await.map_err(failed)
+    }
+
+    async fn room_message(&self, room: Principal, number: u64) -> RpcResult<Whole> {
+        self.check_room(&room).await?;
+        self.admin.rooms.read_whole(&room, None, number).await.map_err(failed)
     }
 
     async fn push_list(&self, limit: usize) -> RpcResult<Vec<TroubledDelivery>> {

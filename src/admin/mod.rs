@@ -7,6 +7,8 @@ mod assets;
 mod browser;
 mod graph;
 mod methods;
+mod metrics;
+mod playground;
 mod probes;
 mod records;
 mod scope;
@@ -26,13 +28,14 @@ pub use api::{AdminClient, AuditEntry, NewKey, TaskFilter};
 use self::browser::Page;
 use self::methods::Methods;
 use crate::broker::Broker;
-use crate::edge::{Body, Handler, bearer_token, plain, serve_as};
-use crate::model::Principal;
+use crate::edge::{Body, Handler, bearer_token, plain};
+use crate::rooms::Rooms;
 use crate::vault::{Operator, Operators, Secrets, VaultError};
 
 pub struct Admin {
     broker: Arc<Broker>,
     secrets: Arc<Secrets>,
+    rooms: Arc<Rooms>,
     operators: Operators,
 }
 
@@ -47,32 +50,30 @@ const NOT_SIGNED_IN: Rejection = Rejection(
 );
 
 impl Admin {
-    pub fn new(broker: Arc<Broker>, secrets: Arc<Secrets>) -> Arc<Self> {
-        Arc::new(Self { operators: Operators::new(broker.store.clone(), secrets.clone()), broker, secrets })
+    pub fn new(broker: Arc<Broker>, secrets: Arc<Secrets>, rooms: Arc<Rooms>) -> Arc<Self> {
+        Arc::new(Self { operators: Operators::new(broker.store.clone(), secrets.clone()), broker, secrets, rooms })
     }
 
     async fn route(self: Arc<Self>, head: Parts, body: Incoming) -> Result<Response<Body>, Rejection> {
-        let page = browser::screen(&head, self.broker.directory.load().config.server.admin_url.as_deref())?;
         let path = head.uri.path().trim_end_matches('/');
+        if path == "/metrics" && matches!(head.method, Method::GET | Method::HEAD) {
+            return self.metrics(&head).await;
+        }
+        let page = browser::screen(&head, self.broker.directory.load().config.server.admin_url.as_deref())?;
         match (&head.method, path, page) {
             (_, "/rpc", page) => {
-                let operator = self.operator(&head, page).await?;
+                let operator = self.operator(&head, page.as_ref()).await?;
                 self.serve_rpc(operator, Request::from_parts(head, body)).await
             }
             (&Method::POST, "/sign-in", Some(page)) => page.sign_in(&self.operators, &head.headers).await,
             (&Method::POST, "/sign-out", Some(page)) => page.sign_out(&self.operators, &head.headers).await,
-            (&Method::POST, "/playground", page) => {
-                let operator = self.operator(&head, page).await?;
-                let (caller, agent) = (named(&head, "legate-caller")?, named(&head, "legate-agent")?);
-                access::may_call_as(&operator.scope, &caller).map_err(|why| Rejection(StatusCode::FORBIDDEN, why))?;
-                Ok(serve_as(self.broker.clone(), caller, agent, body).await)
-            }
+            (&Method::POST, "/playground", page) => self.play(head, page, body).await,
             (&Method::GET | &Method::HEAD, ..) => assets::serve(path).ok_or(NOTHING_HERE),
             _ => Err(NOTHING_HERE),
         }
     }
 
-    async fn operator(&self, head: &Parts, page: Option<Page>) -> Result<Operator, Rejection> {
+    async fn operator(&self, head: &Parts, page: Option<&Page>) -> Result<Operator, Rejection> {
         let found = match (bearer_token(&head.headers), page.and_then(|page| page.session(&head.headers))) {
             (Some(token), _) => self.operators.bearer_of(token).await?,
             (None, Some(session)) => self.operators.in_session(&session).await?,
@@ -113,12 +114,6 @@ impl Handler for Admin {
         browser::protect(response.headers_mut());
         response
     }
-}
-
-fn named(head: &Parts, header: &str) -> Result<Principal, Rejection> {
-    let name = head.headers.get(header).and_then(|value| value.to_str().ok()?.parse::<Principal>().ok());
-    name.filter(|name| !name.is_plan())
-        .ok_or(Rejection(StatusCode::BAD_REQUEST, "Name the caller and the agent as org/name.\n"))
 }
 
 impl From<VaultError> for Rejection {

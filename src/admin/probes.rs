@@ -1,10 +1,9 @@
-//! What orchestrators and Prometheus read. It needs no token, and takes any `Host`.
+//! What orchestrators read. It needs no token, and takes any `Host`.
 
 use http::{Method, Request, Response, StatusCode};
 
 use crate::broker::Broker;
-use crate::edge::{Body, plain, whole};
-use crate::telemetry::MEDIA_TYPE;
+use crate::edge::{Body, plain};
 
 /// `None` for a request that is none of these.
 pub(super) fn answer<B>(broker: &Broker, request: &Request<B>) -> Option<Response<Body>> {
@@ -16,10 +15,6 @@ pub(super) fn answer<B>(broker: &Broker, request: &Request<B>) -> Option<Respons
         "/readyz" => match broker.unreadiness() {
             Some(cause) => plain(StatusCode::SERVICE_UNAVAILABLE, cause),
             None => plain(StatusCode::OK, "Ready.\n"),
-        },
-        "/metrics" => match broker.metrics_page() {
-            Ok(page) => whole(MEDIA_TYPE, page),
-            Err(_) => plain(StatusCode::INTERNAL_SERVER_ERROR, "The metrics could not be written.\n"),
         },
         _ => return None,
     })

@@ -1,9 +1,10 @@
 //! What belongs to an organization, for a token that is limited to one. Any other token covers everything.
 
+use super::api::TaskSummary;
 use crate::config::{AgentConfig, Config, Kind};
-use crate::model::{Principal, Reason, RunOutcome, RunRecord};
+use crate::model::{Owner, Principal, Reason, RunOutcome, RunRecord};
 use crate::policy;
-use crate::store::{LedgerQuery, Usage};
+use crate::store::{Entry, LedgerQuery, Usage};
 use crate::vault::Scope;
 
 impl Scope {
@@ -14,6 +15,32 @@ impl Scope {
     /// A call belongs to the organizations at its two ends, and not to the one that began its chain.
     pub(super) fn is_party(&self, caller: &Principal, agent: &Principal) -> bool {
         self.covers(caller.org()) || self.covers(agent.org())
+    }
+
+    /// Whether it may know on whose behalf a call was made. As a peer it may not: its own gateway is not told.
+    fn sees_chain(&self, config: &Config, Owner { caller, requester }: &Owner, agent: &Principal) -> bool {
+        (self.covers(caller.org()) && self.covers(requester.org()))
+            || self.runs_named(config, caller)
+            || self.runs_named(config, agent)
+    }
+
+    fn runs_named(&self, config: &Config, name: &Principal) -> bool {
+        config.agents.get(name).is_some_and(|agent| self.runs(agent))
+    }
+
+    pub(super) fn task_as_told(&self, config: &Config, mut task: TaskSummary) -> TaskSummary {
+        let owner = Owner { caller: task.caller.clone(), requester: task.requester.clone() };
+        if !self.sees_chain(config, &owner, &task.agent) {
+            task.requester = owner.caller;
+        }
+        task
+    }
+
+    pub(super) fn entry_as_told(&self, config: &Config, mut entry: Entry) -> Entry {
+        if !self.covers(&entry.payer) && entry.agent.as_ref().is_none_or(|agent| !self.runs_named(config, agent)) {
+            entry.chain = None;
+        }
+        entry
     }
 
     /// What it has paid, and what it has been paid.
@@ -52,6 +79,9 @@ impl Scope {
             && config.agents.get(&run.agent).is_none_or(|agent| !self.sees_agent(config, agent))
         {
             *reason = Reason::AgentNotFound;
+        }
+        if !self.sees_chain(config, &run.owner, &run.agent) {
+            (run.owner.requester, run.parent) = (run.owner.caller.clone(), None);
         }
         run
     }

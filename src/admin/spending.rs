@@ -13,6 +13,9 @@ const MOST_CHARTED: usize = 5;
 #[derive(Clone, Serialize, Deserialize)]
 pub struct UsageSummary {
     pub total: Sum,
+    /// For an organization's token: what it paid, and what its agents were paid. Its calls to its own are in both.
+    pub paid: Option<Money>,
+    pub earned: Option<Money>,
     pub payers: Breakdown,
     pub agents: Breakdown,
 }
@@ -38,11 +41,18 @@ impl Sum {
     }
 }
 
-pub(super) fn summarize(rows: &[Usage]) -> UsageSummary {
+pub(super) fn summarize(rows: &[Usage], org: Option<&str>) -> UsageSummary {
     let mut total = Sum::default();
     rows.iter().for_each(|usage| total.add(usage));
+    let share = |org_of: fn(&Usage) -> &str| {
+        org.map(|org| {
+            rows.iter().filter(|usage| org_of(usage) == org).fold(Money::ZERO, |sum, usage| sum + usage.amount)
+        })
+    };
     UsageSummary {
         total,
+        paid: share(|usage| &usage.payer),
+        earned: share(|usage| usage.agent.org()),
         payers: break_down(rows, |usage| &usage.payer),
         agents: break_down(rows, |usage| usage.agent.as_str()),
     }

@@ -36,6 +36,7 @@ pub enum EntryKind {
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct LedgerQuery {
     pub id: Option<i64>,
     pub payer: Option<CompactString>,
@@ -45,6 +46,7 @@ pub struct LedgerQuery {
 }
 
 #[derive(Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct UsageQuery {
     pub payer: Option<CompactString>,
     pub caller: Option<Principal>,

@@ -263,7 +263,7 @@ pub struct Cutoffs {
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct RunQuery {
     /// The organization of the caller or of the agent.
     #[serde(skip)]

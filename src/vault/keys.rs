@@ -24,7 +24,7 @@ pub struct Key {
 }
 
 #[derive(Default, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct KeyTerms {
     pub expires: Option<Span>,
     pub rate: Option<Rate>,

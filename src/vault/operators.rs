@@ -27,7 +27,7 @@ pub struct Operators {
 
 /// What a token is limited to. The default is no limit.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
+#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
 pub struct Scope {
     pub org: Option<CompactString>,
     pub read_only: bool,

@@ -134,11 +134,46 @@ test("what agents, callers and operators write stays text", async (t) => {
   assert.deepEqual(problems, []);
 });
 
+test("a room shows its messages as text, as they come, and an organization's usage is split", async (t) => {
+  const legate = await serve(
+    t,
+    `[agents."acme/front"]
+    url = "${await echoAgent(t, "Echo")}"
+    inbound = ["acme/*"]
+    price = "0.25"
+    [rooms."acme/dev"]
+    members = ["acme/eve", "acme/front"]
+    managers = ["acme/eve"]
+    pause = "100ms"`,
+  );
+  const eve = legate.member("acme/eve", "acme/dev");
+  const token = legate.run("operator", "create", "Ada", "--org", "acme");
+  const { page, problems, open, press, see } = await browse(t, legate.run("console", "--token", token));
+  await open("Rooms");
+  await page.getByRole("link", { name: "acme/dev" }).click();
+  await see("No messages");
+  await eve("room_notes", { text: HOSTILE });
+  await eve("room_post", { text: `@front ${HOSTILE} ${"word ".repeat(300)}the end` });
+  await page.getByRole("link", { name: "Done acme/front" }).waitFor();
+  await page.getByRole("region", { name: "Notes" }).getByText(HOSTILE).waitFor();
+  await page.getByRole("button", { name: "Read all" }).first().click();
+  await page
+    .getByRole("dialog")
+    .getByText(`${HOSTILE} ${"word ".repeat(300)}the end`)
+    .waitFor();
+  assert.equal(await page.locator("#injected, img[src=x], body script").count(), 0);
+  await press("Close");
+  await open("Usage");
+  await see(/^Paid\$0\.25Earned\$0\.25/);
+  assert.deepEqual(problems, []);
+});
+
 test("the demo fills every page, wide and at phone width", async (t) => {
   const { found: link } = await launch(t, ["demo"], /(http\S+#sign-in=\w+)\n/);
   const { page, problems, open, press, see } = await browse(t, link);
   const shown = {
     Inbox: ["globex/maria", /^Bridge$/],
+    Rooms: ["acme/dev"],
     Agents: ["acme/support → acme/security", /^Up$/],
     Chains: ["PAYMENT_REQUIRED", /^Failed$/, /^Needs input$/],
     Usage: ["Spend over time", /^initech$/],
@@ -152,8 +187,21 @@ test("the demo fills every page, wide and at phone width", async (t) => {
       for (const text of texts) await see(text);
       assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth), `${title} is too wide`);
     }
+    await open("Rooms");
+    await page.getByRole("link", { name: "acme/dev" }).click();
+    for (const text of [/^Queued$/, /^Waiting for input$/, /^Done$/, /^Failed$/, "Agent of acme/maya", "Maya decides"])
+      await see(text);
+    assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth), "A room is too wide");
   }
 
+  await page.getByRole("link", { name: "Failed acme/deployer" }).click();
+  await page.getByRole("region", { name: "Waterfall" }).getByText("Failed").waitFor();
+  await open("Agents");
+  await page.getByRole("table").getByRole("link", { name: "acme/atlas" }).click();
+  await see("It has no endpoint and no card");
+  await see(/^no endpoint$/);
+
+  await open("Playground");
   await page.getByLabel("Agent", { exact: true }).fill("acme/deployer");
   await press("Add agent");
   await page.getByLabel("Agent", { exact: true }).last().fill("acme/security");
@@ -168,8 +216,12 @@ test("the demo fills every page, wide and at phone width", async (t) => {
   await see("INBOUND_DENIED");
   await page.getByRole("link", { name: "Open chain" }).last().click();
   await page.getByRole("region", { name: "Waterfall" }).getByText("Needs input").waitFor();
+  await open("Playground");
+  await see("To staging or to production?");
 
   await open("Chains");
+  await page.getByLabel("Go to a task id").fill("1234");
+  await see("That is no task id");
   await page.getByLabel("Caller").fill("acme/intern");
   await page.getByRole("link", { name: "acme/intern → acme/security" }).click();
   await see('add "acme/intern" to the inbound of acme/security');
@@ -232,6 +284,8 @@ test("keys are made and revoked, and a session ends with a sign-out or with its 
   assert.equal(await page.evaluate(() => document.cookie), "");
   assert.deepEqual(problems, []);
 
+  await page.goto(link);
+  await see("This link has been used, or has expired. You are still signed in as Master key.");
   await press("Sign out");
   await see("Sign in to Legate");
   await page.goto(link);

@@ -50,7 +50,7 @@ export async function launch(
   return { found, run };
 }
 
-/** @type {(test: Test, config: string) => Promise<{run: (...words: string[]) => string, caller: (name: string, agent: string) => (text: string) => Promise<any>}>} */
+/** @type {(test: Test, config: string) => Promise<{run: (...words: string[]) => string, caller: (name: string, agent: string) => (text: string) => Promise<any>, member: (name: string, room: string) => (method: string, params: object) => Promise<any>}>} */
 export async function serve(test, config) {
   const { found: url, run } = await launch(test, ["serve"], /listening on (\S+),/, config);
   /** Sends blocking messages in one conversation, and gives each one's task. @type {(name: string, agent: string) => (text: string) => Promise<any>} */
@@ -63,7 +63,16 @@ export async function serve(test, config) {
       return response.result?.task ?? assert.fail(JSON.stringify(response));
     };
   }
-  return { run, caller };
+  /** Calls a room's operations as one of its members. @type {(name: string, room: string) => (method: string, params: object) => Promise<any>} */
+  function member(name, room) {
+    const headers = { authorization: `Bearer ${run("key", "create", name)}`, "content-type": "application/json" };
+    return async (method, params) => {
+      const body = JSON.stringify({ jsonrpc: "2.0", id: 1, method, params: { room, ...params } });
+      const response = await (await fetch(`${url}/rpc`, { method: "POST", headers, body })).json();
+      return response.result ?? assert.fail(JSON.stringify(response));
+    };
+  }
+  return { run, caller, member };
 }
 
 /** An agent that repeats each message, and calls itself and all it makes `label`. "hold" keeps a task working. */

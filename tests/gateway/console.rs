@@ -203,3 +203,44 @@ async fn the_playground_is_checked_and_charged_and_passes_on_no_header() {
         (vec!["completed".into(), "INBOUND_DENIED".into()], 1)
     );
 }
+
+#[tokio::test]
+async fn a_playground_stream_ends_with_its_token_and_the_task_goes_on() {
+    let agent = Agent::start().await;
+    let (legate, app) = front(&agent.url, "").await;
+    let created = legate.json("operator create ada").await;
+    let operator = legate.admin().with_key(created["token"].as_str().unwrap());
+    let mut events = Events::of(operator.play("acme/app", "acme/a", "hold;later").await);
+    let task = events.task().await;
+    legate.ok(&format!("operator revoke {}", created["id"].as_str().unwrap())).await;
+    tokio::time::timeout(PATIENCE / 3, events.rest()).await.expect("the stream is still open");
+    assert_eq!(state(&app.reread(&task).await), "WORKING");
+}
+
+#[tokio::test]
+async fn a_task_says_whether_its_caller_or_an_operator_canceled_it() {
+    let agent = Agent::with(Traits::BLOCKING).await;
+    let (legate, app) = front(&agent.url, "").await;
+    let (first, second) = tokio::join!(app.begin("hold"), app.begin("hold"));
+    legate.operator("ada").await.result("task_cancel", json!({"id": first["id"]})).await;
+    app.result("CancelTask", json!({"id": second["id"]})).await;
+    assert_eq!(answer_text(&app.reread(&first).await), "Canceled by an operator.");
+    assert_eq!(answer_text(&app.reread(&second).await), "Canceled by the caller.");
+}
+
+#[tokio::test]
+async fn metrics_are_closed_to_other_sites_and_need_a_gateway_wide_token_behind_a_proxy() {
+    let mut legate = Legate::start("").await;
+    let (nobody, acme) = (legate.admin(), legate.operator("ada --org acme").await);
+    let scraper = legate.operator("prometheus --read-only").await.with_header("host", "legate:8081");
+    let status = async |caller: &Caller| caller.get("/metrics").await.status().as_u16();
+    let renamed = nobody.with_header("host", "other.example");
+    assert_eq!((status(&nobody).await, status(&scraper).await, status(&renamed).await), (200, 200, 421));
+    assert_eq!(status(&nobody.with_header("origin", "https://other.example")).await, 403);
+    assert_eq!(status(&renamed.with_key("lgo_wrong")).await, 401);
+
+    legate.server = "admin_url = \"https://console.example\"".into();
+    legate.reconfigure("").await;
+    assert_eq!((status(&nobody).await, status(&acme).await, status(&scraper).await), (401, 403, 200));
+    assert_eq!(renamed.get("/healthz").await.status(), 200);
+}

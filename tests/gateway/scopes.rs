@@ -28,6 +28,8 @@ impl Tenants {
             "globex/desk" = { url = "URL", inbound = ["globex/*"], price = "1", escalate = [{ keywords = ["help"], to = "owner_inbox" }] }
             "initech/vault" = { url = "URL", inbound = ["initech/*"], price = "7", escalate = [{ keywords = ["help"], to = "owner_inbox" }] }
             "initech/shop" = { url = "URL", public = true, inbound = ["globex/*", "initech/app"], outbound = ["initech/vault"], price = "2" }
+            [rooms."initech/dev"]
+            members = ["initech/app"]
             [peers]
             "globex/peer" = { url = "URL", inbound = ["initech/vault"] }
         "#;
@@ -35,6 +37,7 @@ impl Tenants {
         let (ours, theirs) =
             (legate.caller("globex/app", "globex/desk").await, legate.caller("initech/app", "initech/vault").await);
         theirs.task("done").await;
+        theirs.broker().result("room_post", json!({"room": "initech/dev", "text": "Hello"})).await;
         let task = theirs.begin("help").await;
         let handoff = legate.json("inbox").await[0]["id"].clone();
         ours.task("done").await;
@@ -67,16 +70,19 @@ impl Tenants {
             ("task_list", json!({"filter": {"limit": 100}})),
             ("task_get", task.clone()),
             ("task_read", task.clone()),
-            ("audit", all.clone()),
+            ("audit", all),
             ("trace", task.clone()),
-            ("usage", all.clone()),
-            ("usage_summary", all),
+            ("usage", json!({"query": {}})),
+            ("usage_summary", json!({"query": {}})),
             ("ledger", json!({"query": {"payer": "initech", "limit": 100}})),
             ("credit_list", json!({})),
             ("statement", json!({"payer": "globex", "period": "2020..2100"})),
             ("reconcile", json!({"statement": null})),
             ("inbox_list", json!({"org": "initech", "limit": 100})),
             ("inbox_get", handoff.clone()),
+            ("room_list", json!({"limit": 100})),
+            ("room_read", json!({"room": "initech/dev"})),
+            ("room_message", json!({"room": "initech/dev", "number": 1})),
             ("push_list", json!({"limit": 100})),
         ];
         let changes = [
@@ -151,7 +157,7 @@ async fn an_organizations_token_neither_sees_nor_changes_anothers() {
         }
     }
     let filtered = "gateway_url whoami console_link key_list key_search agent_list agent_health agent_graph \
-                    task_list audit usage usage_summary ledger credit_list inbox_list";
+                    task_list audit usage usage_summary ledger credit_list inbox_list room_list";
     assert_eq!(answered.join(" "), filtered);
     assert!(globex.rpc("task_get", json!([tenants.task])).await["result"].is_null());
     assert_has!(globex.rpc("doctor", json!({"agent": "globex/peer", "probe": "hi"})).await, "has no agent or peer");
@@ -209,4 +215,108 @@ async fn an_organizations_token_manages_its_own() {
     assert_eq!(initech.result("inbox_list", json!({"limit": 9})).await, json!([]));
     assert_eq!(initech.result("key_list", json!({})).await[0]["principal"], "initech/eve");
     assert_has!(initech.play("initech/app", "initech/vault", "hello").await.text().await.unwrap(), "COMPLETED");
+}
+
+#[tokio::test]
+async fn a_misspelled_limit_is_refused_and_not_dropped() {
+    let legate = Legate::start("").await;
+    let admin = legate.operator("ada").await;
+    for (method, params, misspelled) in [
+        ("operator_create", json!({"name": "eve", "scope": {"read_only": true}}), "read_only"),
+        ("operator_create", json!({"name": "eve", "scope": {"organization": "acme"}}), "organization"),
+        ("operator_create", json!({"name": "eve", "scope": {}, "expire": "1d"}), "expire"),
+        ("key_create", json!({"principal": "acme/eve", "terms": {"monthly_budget": "1"}}), "monthly_budget"),
+        ("key_create", json!({"principal": "acme/eve", "terms": {}, "rate": "1/s"}), "rate"),
+        ("refund", json!({"charge": 1, "sum": "1"}), "sum"),
+        ("audit", json!({"query": {"limit": 9, "first_only": true}}), "first_only"),
+        ("usage", json!({"query": {"org": "acme"}}), "org"),
+    ] {
+        let error = admin.rpc(method, params).await["error"].take();
+        assert_eq!(error["code"], -32602, "{method}: {error}");
+        assert_has!(error, format!("`{misspelled}`"));
+    }
+    assert_eq!(legate.json("operator list").await.as_array().unwrap().len(), 1);
+    assert_eq!(legate.json("key list").await, json!([]));
+}
+
+#[tokio::test]
+async fn a_peers_organization_learns_only_the_callers_name() {
+    let agent = Agent::start().await;
+    let config = r#"
+        orgs.acme.federates_with = ["globex"]
+        agents."acme/lead" = { url = "URL", inbound = ["acme/*"], outbound = ["globex/pricing"] }
+        peers."globex/pricing" = { url = "URL", inbound = ["acme/lead"], price = "1" }
+    "#;
+    let legate = Legate::start(&config.replace("URL", &agent.url)).await;
+    let within = open_run(&legate.caller("acme/secret", "acme/lead").await, &agent).await;
+    let task = json!({"id": within.at("globex/pricing").task("done").await["id"]});
+    let (acme, globex) = (legate.operator("ada --org acme").await, legate.operator("gina --org globex").await);
+    let all = json!({"query": {"limit": 9}});
+    for (method, params) in [
+        ("audit", all.clone()),
+        ("task_list", json!({"filter": {"limit": 9}})),
+        ("trace", task.clone()),
+        ("task_read", task),
+    ] {
+        assert_has!(acme.result(method, params.clone()).await, r#""requester":"acme/secret""#);
+        let told = globex.result(method, params).await;
+        assert_has!(told, r#""requester":"acme/lead""#);
+        assert_lacks!(told, "acme/secret");
+    }
+    assert!(acme.result("audit", all.clone()).await[0]["parent"].is_string());
+    assert!(globex.result("audit", all).await[0]["parent"].is_null());
+    let charges = json!({"query": {"payer": "acme", "payee": "globex", "limit": 9}});
+    assert!(acme.result("ledger", charges.clone()).await[0]["chain"].is_string());
+    let charge = globex.result("ledger", charges).await[0].take();
+    assert_eq!((&charge["amount"], &charge["chain"]), (&json!("1"), &Value::Null));
+}
+
+#[tokio::test]
+async fn an_organizations_token_has_what_it_paid_apart_from_what_it_earned() {
+    let Tenants { legate, _agent, .. } = Tenants::start().await;
+    let summary = async |org: &str| {
+        let operator = legate.operator(&format!("ada --org {org}")).await;
+        let summary =
+            operator.result("usage_summary", json!({"query": {"payer": "globex", "agent": "initech/shop"}})).await;
+        json!([summary["paid"], summary["earned"]])
+    };
+    legate.caller("globex/app", "initech/shop").await.task("done").await;
+    let (buyer, seller) = (summary("globex").await, summary("initech").await);
+    assert_ne!(buyer[0], "0");
+    assert_eq!((&buyer[1], seller), (&json!("0"), json!(["0", buyer[0]])));
+}
+
+#[tokio::test]
+async fn an_organizations_token_reads_only_its_own_rooms() {
+    let config = r#"
+        agents."acme/atlas" = { url = "inbox", inbound = ["acme/*"] }
+        rooms."acme/dev" = { members = ["acme/maya", "acme/atlas"], public = true }
+        rooms."acme/dev-ops" = { members = ["acme/maya"] }
+        rooms."acme-labs/dev" = { members = ["acme-labs/lee"] }
+    "#;
+    let legate = Legate::start(config).await;
+    let (maya, long) = (legate.caller("acme/maya", "acme/atlas").await.broker(), "word ".repeat(400) + "end");
+    for text in ["First", &long] {
+        maya.result("room_post", json!({"room": "acme/dev", "text": text})).await;
+    }
+    let (acme, labs) = (legate.operator("ada --org acme").await, legate.operator("lee --org acme-labs").await);
+    let names = async |operator: &Caller| {
+        let rooms = operator.result("room_list", json!({"limit": 9})).await;
+        rooms.as_array().unwrap().iter().map(|room| room["name"].clone()).collect::<Value>()
+    };
+    assert_eq!(
+        (names(&acme).await, names(&labs).await),
+        (json!(["acme/dev", "acme/dev-ops"]), json!(["acme-labs/dev"]))
+    );
+
+    let page = async |browse: Value| acme.result("room_read", json!({"room": "acme/dev", "browse": browse})).await;
+    assert_eq!(page(json!({"limit": 1})).await["messages"][0]["isCut"], true);
+    assert_eq!(page(json!({"before": 2})).await["messages"][0]["text"], "First");
+    assert_eq!(acme.result("room_message", json!({"room": "acme/dev", "number": 2})).await["message"]["text"], long);
+    for method in ["room_read", "room_message"] {
+        let hidden = labs.rpc(method, json!({"room": "acme/dev", "number": 1})).await.to_string();
+        let missing = labs.rpc(method, json!({"room": "acme-labs/d", "number": 1})).await.to_string();
+        assert_has!(hidden, "there is no room acme/dev");
+        assert_eq!(hidden.replace("acme/dev", "acme-labs/d"), missing);
+    }
 }

@@ -3,6 +3,7 @@ import { svg } from "./dom.js";
 /** Outlines on a grid of 24. @type {Record<string, string>} */
 const PATHS = {
   inbox: "M3 13l3-8h12l3 8v5a1 1 0 0 1-1 1H4a1 1 0 0 1-1-1zM3 13h5l1.5 3h5l1.5-3h5",
+  rooms: "M3 4h13v9H8l-5 4zM19 9h2v12l-4-4h-7v-1",
   agents: "M3 9.5h5v5H3zM16 3.5h5v5h-5zM16 15.5h5v5h-5zM8 12h4M16 6h-4v12h4",
   chains: "M3 6h18M7 12h8M12 18h7",
   usage: "M5 20v-6M12 20V4M19 20V9",

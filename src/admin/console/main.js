@@ -8,12 +8,14 @@ import { chains } from "./pages/chains.js";
 import { inbox } from "./pages/inbox.js";
 import { keys } from "./pages/keys.js";
 import { playground } from "./pages/playground.js";
+import { rooms } from "./pages/rooms.js";
 import { usage } from "./pages/usage.js";
 import { currentRoute } from "./router.js";
 import { shell, signInScreen } from "./shell.js";
+import { toast } from "./widgets.js";
 
 /** In the order of the menu. */
-const PAGES = [inbox, agents, chains, usage, keys, playground];
+const PAGES = [inbox, rooms, agents, chains, usage, keys, playground];
 
 const linkSecret = () => /^#sign-in=(\w+)$/.exec(location.hash)?.[1];
 
@@ -39,7 +41,8 @@ function showConsole(me) {
     visit = new AbortController();
     const { page: path, rest, query } = currentRoute();
     const page = PAGES.find((page) => page.path === path) ?? PAGES[0];
-    frame.show(page, page.render({ rest, query, me, signal: AbortSignal.any([visit.signal, sitting.signal]) }));
+    const signal = AbortSignal.any([visit.signal, sitting.signal]);
+    frame.show(page, page.render({ rest, query, me, signal, sitting: sitting.signal }));
   }
   window.addEventListener("hashchange", () => linkSecret() || navigate(), { signal: sitting.signal });
   navigate();
@@ -47,16 +50,19 @@ function showConsole(me) {
 
 async function start() {
   const secret = linkSecret();
+  let refusal = "";
   try {
     if (secret) {
       history.replaceState(null, "", "/");
       // Opening a spent link again is no reason to end the session that it began.
-      await signIn(secret).catch((error) => hasSession() || Promise.reject(error));
+      await signIn(secret).catch((error) => (hasSession() ? (refusal = sentence(error)) : Promise.reject(error)));
     }
-    if (hasSession()) showConsole(await call("whoami", {}));
-    else showSignIn();
+    if (!hasSession()) return showSignIn();
+    const me = await call("whoami", {});
+    showConsole(me);
+    if (refusal) toast(`${refusal} You are still signed in as ${me.name}.`);
   } catch (error) {
-    showSignIn(secret || hasSession() ? sentence(error) : "Your session has ended.");
+    showSignIn(refusal || (secret || hasSession() ? sentence(error) : "Your session has ended."));
   }
 }
 

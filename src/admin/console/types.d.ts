@@ -41,9 +41,38 @@ interface Conversation extends InboxEntry {
   unsent: string[];
 }
 
+interface Room {
+  name: string;
+  public: boolean;
+  last: number;
+  /** Only an agent has an owner. */
+  members: { name: string; owner: string | null; isManager: boolean }[];
+  notes: string;
+  pins: number[];
+  knocks: string[];
+}
+interface RoomMessage {
+  number: number;
+  thread: number;
+  from: string | null;
+  owner: string | null;
+  alias: string | null;
+  time: string;
+  text: string;
+  isCut: boolean;
+  files: number;
+  assignments: Assignment[];
+}
+interface Assignment {
+  agent: string;
+  state: "queued" | "working" | "waiting-for-input" | "done" | "failed";
+  taskId: string | null;
+}
+
 interface Agent {
   name: string;
   isPeer: boolean;
+  hasInbox: boolean;
   public: boolean;
   price: string;
 }
@@ -56,6 +85,7 @@ interface AgentDetail {
 }
 interface Health {
   agent: string;
+  hasInbox: boolean;
   millis: number | null;
   error: string | null;
 }
@@ -123,6 +153,8 @@ interface Breakdown {
 }
 interface UsageSummary {
   total: Sum;
+  paid: string | null;
+  earned: string | null;
   payers: Breakdown;
   agents: Breakdown;
 }
@@ -152,6 +184,12 @@ interface AdminMethods {
   inbox_reply: [{ id: string; text: string }, number];
   inbox_release: [{ id: string; notes?: string }, null];
   inbox_move: [{ id: string; to: string }, unknown];
+  room_list: [{ limit: number }, Room[]];
+  room_read: [
+    { room: string; browse: { thread?: number; before?: number; limit: number } },
+    { room: Room; messages: RoomMessage[] },
+  ];
+  room_message: [{ room: string; number: number }, { message: RoomMessage }];
   agent_list: [{ search: Search }, Found<Agent>];
   agent_get: [{ agent: string }, AgentDetail];
   agent_health: [{ agents: string[] }, Health[]];
@@ -204,11 +242,12 @@ interface StreamEvent {
 
 type Child = Node | string | false | null | undefined | Child[];
 
-/** One visit to a page. `signal` is aborted when the operator leaves it. */
+/** One visit to a page. `signal` is aborted when the operator leaves it, and `sitting` when the session ends. */
 interface Visit {
   rest: string;
   query: URLSearchParams;
   signal: AbortSignal;
+  sitting: AbortSignal;
   me: Whoami;
 }
 

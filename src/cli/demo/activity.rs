@@ -3,6 +3,11 @@
 use anyhow::Result;
 use futures_util::StreamExt;
 use futures_util::future::try_join_all;
+use http::HeaderMap;
+use http::header::AUTHORIZATION;
+use jsonrpsee::core::client::ClientT;
+use jsonrpsee::http_client::HttpClient;
+use serde_json::{Map, Value, json};
 
 use crate::admin::AdminClient;
 use crate::cli::arguments::Options;
@@ -48,11 +53,35 @@ const CONVERSATIONS: [(&str, &str, &[&str]); 12] = [
     ),
 ];
 
+const ROOM: &str = "acme/dev";
+
+/// A member of the room, and what it posts.
+const POSTS: [(&str, &str); 4] = [
+    ("acme/ravi", "@deployer Deploy billing to production on Friday."),
+    ("acme/lena", "@deployer Deploy the status page."),
+    ("acme/omar", "@atlas Write the release notes for search."),
+    ("acme/maya", "@coordinator Check running search on 5 servers; then @deployer deploy search to staging."),
+];
+
 pub(super) async fn fill(acme: &Gateway, options: &Options) -> Result<()> {
     let admin = connect(options)?;
     let credit = "25".parse().map_err(anyhow::Error::msg)?;
     admin.ask(admin.client.credit_add("initech".into(), credit, Some("Trial".into()))).await?;
+    for (member, text) in POSTS {
+        operate(acme, member, "room_post", json!({"room": ROOM, "text": text})).await?;
+    }
+    let notes = "Every release needs its notes. Maya decides what ships.";
+    operate(acme, "acme/maya", "room_notes", json!({"room": ROOM, "text": notes})).await?;
+    operate(acme, "acme/maya", "room_pin", json!({"room": ROOM, "number": 1})).await?;
     try_join_all(CONVERSATIONS.map(|(caller, agent, turns)| converse(acme, caller, agent, turns))).await.map(drop)
+}
+
+async fn operate(acme: &Gateway, member: &str, method: &str, params: Value) -> Result<()> {
+    let key = format!("Bearer {}", acme.create_key(member, None).await?);
+    let headers = HeaderMap::from_iter([(AUTHORIZATION, key.parse()?)]);
+    let client = HttpClient::builder().set_headers(headers).build(format!("{}/rpc", acme.url()))?;
+    let params: Map<String, Value> = serde_json::from_value(params)?;
+    Ok(client.request::<Value, _>(method, params).await.map(drop)?)
 }
 
 async fn converse(acme: &Gateway, caller: &str, agent: &str, turns: &[&str]) -> Result<()> {

@@ -5,12 +5,12 @@ use reqwest::Method;
 use super::{Caller, Legate, until};
 
 impl Legate {
-    /// The status and the text. It is asked for by a name that is not the gateway's, as a pod's address is not.
+    /// The status and the text. Its `Host` is an address that the gateway does not know, as a pod's is.
     pub async fn probe(&self, path: &str) -> (u16, String) {
         let log = self.log();
         let address = log.rsplit_once("for commands on ").unwrap().1.lines().next().unwrap();
         let request = Caller::new(&format!("http://{address}/")).request(Method::GET, path);
-        let response = request.header("host", "legate.example:8081").send().await.unwrap();
+        let response = request.header("host", "192.0.2.7:8081").send().await.unwrap();
         (response.status().as_u16(), response.text().await.unwrap())
     }
 

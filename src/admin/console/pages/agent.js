@@ -21,7 +21,14 @@ export const kindOf = (agent) => `${agent.public ? "Public" : "Private"} ${agent
 export function agentPage({ rest, signal, me }) {
   const agent = rest.toLowerCase();
   const health = healthBoard(signal)([agent]).get(agent);
-  const about = liveView(signal, { every: 30_000, load: () => call("agent_get", { agent }), render: describe });
+  const about = liveView(signal, {
+    every: 30_000,
+    load: () => call("agent_get", { agent }),
+    render(detail) {
+      if (tryIt && detail.agent.hasInbox) tryIt.remove();
+      return describe(detail);
+    },
+  });
   const graph = liveView(signal, {
     every: 30_000,
     load: () => call("agent_graph", { around: agent }),
@@ -30,7 +37,7 @@ export function agentPage({ rest, signal, me }) {
   const calls = liveView(signal, {
     every: 5000,
     load: () => call("audit", { query: { agent, limit: 10 } }),
-    render: (runs) => (runs.length ? runTable(runs) : empty("chains", "No calls yet", "Try it in the Playground.")),
+    render: (runs) => (runs.length ? runTable(runs) : empty("chains", "No calls yet", "Each call to it appears here.")),
   });
   const tryIt =
     !me.readOnly &&
@@ -75,7 +82,9 @@ function describe({ agent, url, card, rules }) {
       { class: "padded stack" },
       card
         ? h("div", { class: "about" }, h("h3", {}, text(card.name)), h("p", { dir: "auto" }, text(card.description)))
-        : h("p", { class: "notice bad" }, `Its card cannot be fetched. “legate doctor ${agent.name}” says why.`),
+        : agent.hasInbox
+          ? h("p", {}, "It has no endpoint and no card. It fetches its work from its rooms.")
+          : h("p", { class: "notice bad" }, `Its card cannot be fetched. “legate doctor ${agent.name}” says why.`),
       h(
         "dl",
         { class: "facts" },

@@ -1,7 +1,7 @@
 // Finds chains by their first calls, or by any call in them.
 
 import { call } from "../api.js";
-import { h } from "../dom.js";
+import { fill, h } from "../dom.js";
 import { liveView } from "../live.js";
 import { agentInput } from "../parts/agent-input.js";
 import { OUTCOMES, REFUSALS, runTable } from "../parts/runs.js";
@@ -70,17 +70,21 @@ function list({ query, signal }) {
   /** @type {(name: string, label: string) => Child} */
   const nameFilter = (name, label) =>
     whenTyped(agentInput({ value: filters[name], placeholder: label, "aria-label": label }), set(name));
+  const complaint = h("div", { role: "alert" });
+  /** @param {string} id */
+  function goTo(id) {
+    if (TASK_ID.test(id)) return location.assign(link(`chains/${id}`));
+    const why = "That is no task id. One has 32 hexadecimal digits, in groups of 8-4-4-4-12.";
+    fill(complaint, id && h("p", { class: "notice bad filters" }, why));
+  }
   const outcomes = [
     ["", "Any outcome"],
     ...Object.entries(OUTCOMES).map(([value, [, text]]) => [value, text]),
     ...REFUSALS.map((reason) => [reason, reason]),
   ];
   return [
-    heading(
-      "Chains",
-      "Every call, and all that it led to.",
-      searchBox("Go to a task id", "", (id) => TASK_ID.test(id) && location.assign(link(`chains/${id}`))),
-    ),
+    heading("Chains", "Every call, and all that it led to.", searchBox("Go to a task id", "", goTo)),
+    complaint,
     h(
       "div",
       { class: "filters" },

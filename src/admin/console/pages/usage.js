@@ -46,7 +46,7 @@ function render({ query, signal, me }) {
   }
 
   /** @type {(loaded: Awaited<ReturnType<typeof load>>) => Child} */
-  function overview({ periods, by, summary: { total, payers, agents } }) {
+  function overview({ periods, by, summary: { total, paid, earned, payers, agents } }) {
     if (!payers.count) {
       const advice = "Every call that reaches an agent is counted here. To charge for one, give the agent a price:";
       return h("div", { class: "card" }, empty("usage", "No calls in this period", advice, command('price = "0.002"')));
@@ -61,16 +61,26 @@ function render({ query, signal, me }) {
       set("by"),
     );
     grouping.dataset.key = "group";
+    // An organization's figures hold its income too, and that is no spend.
+    const noun = me.org ? "Charges" : "Spend";
+    /** @type {[string, Child][]} */
+    const amounts =
+      paid && earned
+        ? [
+            ["Paid", money(paid)],
+            ["Earned", money(earned)],
+          ]
+        : [[noun, money(total.amount)]];
     return h(
       "div",
       { class: "stack" },
       stats([
-        ["Spend", money(total.amount)],
+        ...amounts,
         ["Charged calls", count(total.calls)],
         ["Payers", count(payers.count)],
         ["Agents", count(agents.count)],
       ]),
-      panel("Spend over time", grouping, chart(periods, by ? agents : payers)),
+      panel(`${noun} over time`, grouping, chart(periods, by ? agents : payers)),
       h(
         "div",
         { class: "halves" },
@@ -127,7 +137,7 @@ function ranking(kind, { count: all, top }, filters, isCharted) {
     table(top, [
       { title: "Name", cell: name },
       { title: "Calls", kind: "number muted", cell: ([, { calls }]) => count(calls) },
-      { title: "Spend", kind: "number", cell: ([, { amount }]) => money(amount) },
+      { title: "Amount", kind: "number", cell: ([, { amount }]) => money(amount) },
     ]),
   );
 }

@@ -7,9 +7,20 @@ const DAY = new Intl.DateTimeFormat("en", { month: "short", day: "numeric", time
 const MONTH = new Intl.DateTimeFormat("en", { month: "short", year: "numeric", timeZone: "UTC" });
 /** As many as the gateway sums apart. */
 export const SERIES = 5;
+const FEWEST_COLUMNS = 3;
 
-/** @type {(periods: string[], breakdown: Breakdown) => Child} */
-export function chart(periods, { count, top, series }) {
+/** @type {(range: string[], breakdown: Breakdown) => Child} */
+export function chart(range, { count, top, series }) {
+  // It begins with the first call, so that a new gateway's few bars are not lost in an empty month.
+  const periods = range.slice(
+    Math.max(
+      0,
+      Math.min(
+        range.findIndex((period) => period in series),
+        range.length - FEWEST_COLUMNS,
+      ),
+    ),
+  );
   const names = [...top.slice(0, SERIES).map(([name]) => name), ...(count > SERIES ? ["Others"] : [])];
   const heights = (/** @type {string} */ period) => (series[period] ?? []).map((amount) => Math.max(0, Number(amount)));
   const ceiling = roundUp(Math.max(...periods.map((period) => heights(period).reduce((total, one) => total + one, 0))));
@@ -53,7 +64,7 @@ export function chart(periods, { count, top, series }) {
       h("div", { class: "plot" }, periods.map(column)),
       h(
         "div",
-        { class: "dates", "aria-hidden": "true" },
+        { class: "dates", "--columns": periods.length, "aria-hidden": "true" },
         [0, periods.length >> 1, periods.length - 1].map((index) => h("span", {}, label(periods[index]))),
       ),
     ),

@@ -59,7 +59,12 @@ export function chat({ agent, signal, close }) {
       following(log, () => answer.fail(sentence(error)));
     }
   }
-  return { element, send, agent: () => name.value.trim() };
+  return {
+    element,
+    send,
+    agent: () => name.value.trim(),
+    choose: (/** @type {string} */ agent) => (name.value = agent),
+  };
 }
 
 /**

@@ -14,10 +14,12 @@ export function healthBoard(signal) {
     every: 30_000,
     load: async () => (cells.size ? call("agent_health", { agents: [...cells.keys()] }) : []),
     show(checks) {
-      for (const { agent, millis, error } of checks) {
+      for (const { agent, hasInbox, millis, error } of checks) {
         const note = error ?? (millis === null ? "in process" : duration(millis));
         const cell = cells.get(agent);
-        if (cell) fill(cell, error ? badge("bad", "Down") : badge("good", "Up"), h("small", { title: note }, note));
+        if (cell && hasInbox) fill(cell, badge("plain", "Inbox"), h("small", {}, "no endpoint"));
+        else if (cell)
+          fill(cell, error ? badge("bad", "Down") : badge("good", "Up"), h("small", { title: note }, note));
       }
     },
   });
