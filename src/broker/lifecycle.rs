@@ -62,7 +62,6 @@ impl Broker {
             claims: Arc::default(),
             keepers: Default::default(),
             ended_tasks: EndedTasks::new(),
-            operators_cancels: Default::default(),
             chain_news: Default::default(),
             is_draining: false.into(),
             cipher,

@@ -51,7 +51,7 @@ use self::open_runs::OpenRuns;
 use self::registry::Registry;
 use self::tasks::EndedTasks;
 use crate::channels::PostOffice;
-use crate::model::{Budget, Id, IdSource, Principal};
+use crate::model::{Budget, IdSource, Principal};
 use crate::outbox::Outbox;
 use crate::protocol::{Answer, Error, Request, TaskView};
 use crate::store::Store;
@@ -83,8 +83,6 @@ pub struct Broker {
     pub fellows: Fellows,
     keepers: Registry,
     ended_tasks: EndedTasks,
-    /// The tasks that an operator is canceling through this node just now.
-    operators_cancels: parking_lot::Mutex<HashSet<Id>>,
     chain_news: ChainNews,
     is_draining: AtomicBool,
 }
@@ -123,7 +121,7 @@ impl Broker {
             }
             Request::ListTasks(query) => Answer::Tasks(Box::pin(self.list_tasks(&call, query)).await?),
             Request::CancelTask { id, extra } => Answer::Task(TaskView {
-                task: Box::pin(self.cancel(Some(target), &call, &id, extra)).await?,
+                task: Box::pin(self.cancel(Some(target), (&call, keeper::Canceler::Caller), &id, extra)).await?,
                 history_length: None,
             }),
             Request::CreatePushConfig(config) => Box::pin(self.create_push_config(&directory, &call, *config)).await?,

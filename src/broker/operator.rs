@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::identity::Proof;
+use super::keeper::Canceler;
 use super::tasks::task_not_found;
 use super::{Broker, Call, Caller, Visitor};
 use crate::model::{Id, Principal};
@@ -21,14 +22,7 @@ impl Broker {
         let owner = Caller::new(Claim { owner: record.owner.clone(), began_unlinked: false }, None, Proof::Own);
         let (call, directory) =
             (Call::new(owner, record.agent.clone(), self.budget.lease()), self.directory.load_full());
-        self.operators_cancels.lock().insert(id);
-        let canceled = self.cancel(directory.target(&record.agent), &call, &id.to_text(), Fields::default()).await;
-        self.operators_cancels.lock().remove(&id);
-        canceled
-    }
-
-    /// What a task says when the gateway cancels it in its agent's place.
-    pub(super) fn cancel_notice(&self, id: Id) -> &'static str {
-        if self.operators_cancels.lock().contains(&id) { "Canceled by an operator." } else { "Canceled by the caller." }
+        self.cancel(directory.target(&record.agent), (&call, Canceler::Operator), &id.to_text(), Fields::default())
+            .await
     }
 }

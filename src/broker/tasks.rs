@@ -9,7 +9,7 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use moka::sync::Cache;
 
 use super::feed::feed;
-use super::keeper::{Command, Until, Watcher};
+use super::keeper::{Canceler, Command, Until, Watcher};
 use super::{Broker, Call, Reply};
 use crate::model::{Id, Owner, Timestamp};
 use crate::protocol::{Code, Error, Event, Fields, ListQuery, Task, TaskPage, TaskView};
@@ -157,7 +157,7 @@ impl Broker {
     pub(super) async fn cancel(
         self: &Arc<Self>,
         target: Option<&Target>,
-        call: &Call,
+        (call, by): (&Call, Canceler),
         id: &str,
         extra: Fields,
     ) -> Result<Arc<Task>, Error> {
@@ -167,7 +167,7 @@ impl Broker {
         }
         let behalf = target.map(|target| self.behalf_of(&target.config, call)).unwrap_or_default();
         // In a task of its own: what the agent answers must be kept even if the caller hangs up.
-        let canceling = tokio::spawn(self.clone().cancel_at_agent(target.cloned(), record, extra, behalf));
+        let canceling = tokio::spawn(self.clone().cancel_at_agent(target.cloned(), record, extra, behalf, by));
         canceling.await.map_err(|_| super::admission::stopping())?
     }
 
@@ -177,15 +177,17 @@ impl Broker {
         record: Arc<TaskRecord>,
         extra: Fields,
         behalf: Behalf,
+        by: Canceler,
     ) -> Result<Arc<Task>, Error> {
+        let cancel = |responder| Command::Cancel(by, responder);
         let Some((task, target)) = record.agent_task.clone().zip(target) else {
-            return self.ask(record.id, Command::Cancel).await;
+            return self.ask(record.id, cancel).await;
         };
         let behalf = Behalf { replica: record.replica.clone(), ..behalf };
         let fault = match target.endpoint.call(upstream::Call::Cancel { task, extra }, behalf).first().await {
             Ok(Event::Message(_) | Event::Artifact(_)) => Fault::Nonsense("it is not a task".into()),
             Ok(event) => return self.ask(record.id, |responder| Command::Observe(Some(event), responder)).await,
-            Err(fault) if fault.is(Code::TaskNotFound) => return self.ask(record.id, Command::Cancel).await,
+            Err(fault) if fault.is(Code::TaskNotFound) => return self.ask(record.id, cancel).await,
             Err(fault) => fault,
         };
         fault.log(&record.agent);

@@ -85,7 +85,7 @@ impl Broker {
             Command::Join(joiner, watcher) => Errand::Join(joiner.clone(), manner_of(watcher)),
             Command::Read(_) => Errand::Save,
             Command::Observe(event, _) => Errand::Observe(event.clone().map(|event| Carried(event.into()))),
-            Command::Cancel(_) => Errand::Cancel,
+            Command::Cancel(by, _) => Errand::Cancel(*by),
             Command::CallOff { run } => Errand::CallOff(*run),
             Command::Expire(_) => Errand::Expire,
             Command::Erase(_) => Errand::Erase,
@@ -122,7 +122,7 @@ impl Broker {
             (command, Answer::Failed(error)) => command.refuse(error),
             (Command::PutPushConfig(_, responder), Answer::Config(config)) => _ = responder.send(Ok(*config)),
             (Command::Read(responder), _) => _ = responder.send(stored().await),
-            (Command::Observe(_, responder) | Command::Cancel(responder), _) => {
+            (Command::Observe(_, responder) | Command::Cancel(_, responder), _) => {
                 _ = responder.send(stored().await.map(|record: TaskRecord| record.task));
             }
             (Command::Expire(responder) | Command::Erase(responder) | Command::DeletePushConfig(_, responder), _) => {

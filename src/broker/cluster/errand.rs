@@ -9,7 +9,7 @@ use crate::broker::caller::Terms;
 use crate::broker::caller::run_is_over;
 use crate::broker::federation::Signed;
 use crate::broker::identity::Proof;
-use crate::broker::keeper::{Joiner, Until};
+use crate::broker::keeper::{Canceler, Joiner, Until};
 use crate::broker::{Broker, Call, Caller};
 use crate::model::{Id, Principal};
 use crate::policy::Claim;
@@ -45,7 +45,7 @@ pub(super) enum Errand {
     /// A reply is admitted and sent by the task's holder.
     Send(Box<Sending>, Manner),
     Observe(Option<Carried>),
-    Cancel,
+    Cancel(Canceler),
     CallOff(i64),
     Expire,
     Erase,

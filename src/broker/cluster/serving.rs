@@ -82,7 +82,7 @@ impl Asker {
                 let event = event.map(|event| Arc::unwrap_or_clone(event.0));
                 broker.ask(task, |responder| Command::Observe(event, responder)).await?;
             }
-            Errand::Cancel => _ = broker.ask(task, Command::Cancel).await?,
+            Errand::Cancel(by) => _ = broker.ask(task, |responder| Command::Cancel(by, responder)).await?,
             Errand::CallOff(run) => {
                 broker.tell(task, Command::CallOff { run });
                 broker.ask(task, Command::Locate).await?;

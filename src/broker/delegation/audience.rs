@@ -9,6 +9,7 @@ use super::outcome::Outcome;
 use super::plan::Report;
 use super::{Invocation, Method};
 use crate::broker::chain::keep_subtree;
+use crate::broker::keeper::Canceler;
 use crate::broker::tasks::task_not_found;
 use crate::broker::{Broker, Caller};
 use crate::model::{Id, Principal, RunOutcome, RunRecord, Timestamp};
@@ -78,7 +79,8 @@ impl Method for CancelTask {
         let (broker, id) = (&invocation.broker, &self.0.task_id);
         let record = TaskRecord::clone(&*broker.readable_task(&invocation.caller, id).await?);
         let (call, directory) = (invocation.call_to(record.agent.clone()), broker.directory.load_full());
-        let task = broker.cancel(directory.target(&call.agent), &call, id, Fields::default()).await?;
+        let task =
+            broker.cancel(directory.target(&call.agent), (&call, Canceler::Caller), id, Fields::default()).await?;
         broker.show(&call.caller, &TaskRecord { task, ..record }, invocation.room).await
     }
 }

@@ -21,6 +21,12 @@ const NEVER_SENT: &str = "the first copy of this message did not reach the agent
 
 pub(in crate::broker) type Responder<T> = oneshot::Sender<Result<T, Error>>;
 
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
+pub(in crate::broker) enum Canceler {
+    Caller,
+    Operator,
+}
+
 /// Every answer is given only after what it reports has been committed.
 pub(in crate::broker) enum Command {
     Read(Responder<TaskRecord>),
@@ -32,7 +38,7 @@ pub(in crate::broker) enum Command {
     /// The agent was asked to cancel, and answered with this or declined.
     Observe(Option<Event>, Responder<Arc<Task>>),
     /// The agent cannot be asked to cancel, because it has given no id for the task or does not know it.
-    Cancel(Responder<Arc<Task>>),
+    Cancel(Canceler, Responder<Arc<Task>>),
     /// The task for whose sake this one had `run` was canceled.
     CallOff {
         run: i64,
@@ -83,7 +89,7 @@ impl Command {
             Self::Continue(start) => start.watcher.answer(Err(error)),
             Self::Locate(responder) => _ = responder.send(Err(error)),
             Self::Read(responder) => _ = responder.send(Err(error)),
-            Self::Observe(_, responder) | Self::Cancel(responder) => _ = responder.send(Err(error)),
+            Self::Observe(_, responder) | Self::Cancel(_, responder) => _ = responder.send(Err(error)),
             Self::PutPushConfig(_, responder) => _ = responder.send(Err(error)),
             Self::Expire(responder) | Self::Erase(responder) | Self::DeletePushConfig(_, responder) => {
                 _ = responder.send(Err(error))
@@ -150,11 +156,15 @@ impl Keeper {
                 self.observe(event);
                 _ = responder.send(self.save().await.map(|()| self.record.task.clone()));
             }
-            Command::Cancel(responder) if self.record.has_ended() => {
+            Command::Cancel(_, responder) if self.record.has_ended() => {
                 _ = responder.send(Err(not_cancelable("it has just ended")))
             }
-            Command::Cancel(responder) => {
-                self.abandon(TaskState::Canceled, self.broker.cancel_notice(self.record.id).into());
+            Command::Cancel(by, responder) => {
+                let notice = match by {
+                    Canceler::Caller => "Canceled by the caller.",
+                    Canceler::Operator => "Canceled by an operator.",
+                };
+                self.abandon(TaskState::Canceled, notice.into());
                 _ = responder.send(self.save().await.map(|()| self.record.task.clone()));
             }
             // It has since been given a reply for the sake of another.

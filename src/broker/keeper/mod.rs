@@ -28,7 +28,7 @@ use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep_until};
 
 pub(super) use audience::{Until, Watcher};
-pub(super) use commands::{Command, Joiner, Responder, takes_messages};
+pub(super) use commands::{Canceler, Command, Joiner, Responder, takes_messages};
 pub(super) use ids::with_own_ids;
 pub(super) use resume::RunState;
 pub(super) use run::{Run, Start};
