@@ -57,6 +57,16 @@ fn a_name_that_is_spoken_to_is_asked() {
         ("@atlas attached is the report, please review it", "atlas"),
         ("@atlas re-run what failed", "atlas"),
         ("@atlas check:unused imports", "atlas"),
+        ("@atlas can you review this", "atlas"),
+        ("@atlas could you take a look at the logs.", "atlas"),
+        ("Can you review this @atlas?", "atlas"),
+        ("Please review this, @atlas.", "atlas"),
+        ("Thanks @atlas, now please fix the tests", "atlas"),
+        ("Sorry @atlas, try again", "atlas"),
+        ("Good morning @atlas can you check the build?", "atlas"),
+        ("I need @atlas to review this", "atlas"),
+        ("1) @atlas draft it\n2) @scout plot it", "atlas+scout"),
+        ("请看附件。@atlas 请检查", "atlas"),
         ("@atlas", "atlas"),
     ]);
 }
@@ -79,6 +89,14 @@ fn a_name_that_is_referred_to_or_quoted_is_not() {
         ("maya@atlas review", ""),
         ("@atlass review this", ""),
         ("@maya review this", ""),
+        ("Great work, @atlas!", ""),
+        ("@atlas thanks!", ""),
+        ("cc: @atlas", ""),
+        ("Do not run yet, @atlas.", ""),
+        ("Did you ask @atlas?", ""),
+        ("@atlas hasn't answered yet.", ""),
+        ("@atlas and @scout are both down today.", ""),
+        ("@atlas will review it tomorrow, please wait for that.", ""),
         ("@", ""),
     ]);
 }
@@ -98,6 +116,12 @@ fn then_makes_an_order_and_an_unclear_one_is_sent_back() {
         ("@atlas draft it; then @maya check it", "unclear"),
         ("@atlas draft it; then @stranger check it", "unclear"),
         ("@atlas draft it. @quill plot it. Then @scout check it", "unclear"),
+        ("@atlas draft it. Once it is ready, @scout publish it", "unclear"),
+        ("@atlas draft it. After that, @scout check it", "unclear"),
+        ("@atlas draft it. When that's done, @scout check it", "unclear"),
+        ("@atlas draft it, and @scout check it afterwards", "unclear"),
+        ("@atlas draft it; then @scout can check it", "unclear"),
+        ("@atlas draft it and then have @scout check it", "unclear"),
         ("@twin review this", "unclear"),
     ]);
 }

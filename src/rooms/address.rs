@@ -1,36 +1,24 @@
 //! Whom a message asks for work, and in what order. It is pure.
 
+use std::ops::Range;
+
 /// Words that may stand before a name that is spoken to.
-const LEADS: [&str; 17] = [
-    "hey",
-    "hi",
-    "hello",
-    "ok",
-    "okay",
-    "please",
-    "so",
-    "now",
-    "also",
-    "and",
-    "but",
-    "first",
-    "then",
-    "next",
-    "finally",
-    "afterwards",
-    "meanwhile",
-];
+const LEADS: &str = "hey hi hello good morning afternoon evening sorry ok okay please so now also and but first then next \
+    finally afterwards meanwhile";
 /// In a question, these may too.
-const QUESTION_LEADS: [&str; 4] = ["can", "could", "would", "will"];
-const LATER: [&str; 4] = ["then", "next", "finally", "afterwards"];
+const MODALS: &str = "can could would will";
+const LATER: &str = "then next finally afterwards";
 /// Before a name, these put it in an order that could be read either way.
-const VAGUE_ORDER: [&str; 5] = ["after", "before", "once", "when", "until"];
-/// After a name, these make it the subject of a statement.
-const STATEMENTS: [&str; 22] = [
-    "has", "had", "is", "was", "did", "does", "will", "would", "can", "could", "said", "says", "wrote", "thinks",
-    "found", "made", "ran", "told", "knows", "wants", "needs", "already",
-];
-const COURTESIES: [&str; 5] = ["thanks", "thank", "thx", "cheers", "cc"];
+const VAGUE_ORDER: &str = "after before once when until";
+/// After a name, these make it the subject of a statement. A word ends at its apostrophe.
+const STATEMENTS: &str = "has had is was are were did does will would can could should hasn haven hadn isn wasn aren weren \
+    didn doesn won wouldn couldn said says wrote thinks found made ran told knows wants needs already";
+const COURTESIES: &str = "thanks thank thx cheers cc";
+/// Before a name that "to" follows.
+const WISHES: &str = "need want like";
+/// After one of these, a name that ends a question is not its object.
+const OBJECTS: &str = "this that it these those them think";
+const SENTENCE_ENDS: [char; 9] = ['.', '!', '?', ';', '\n', '。', '！', '？', '；'];
 
 /// What a name after `@` stands for.
 #[derive(Clone, Debug, PartialEq)]
@@ -54,6 +42,12 @@ pub struct Address<N> {
     pub is_addressed: bool,
 }
 
+impl<N> Address<N> {
+    pub fn asked(&self) -> impl Iterator<Item = &N> {
+        self.stages.iter().flatten().map(|(agent, _)| agent)
+    }
+}
+
 /// What to write instead.
 #[derive(Debug, PartialEq)]
 pub struct Unclear(pub String);
@@ -66,7 +60,7 @@ struct Mention<N> {
 
 /// Names that are spoken to together.
 struct Group {
-    mentions: std::ops::Range<usize>,
+    mentions: Range<usize>,
     /// Where the words that lead up to it begin.
     start: usize,
     is_later: bool,
@@ -115,7 +109,7 @@ pub fn parse<N: Clone + PartialEq>(
     }
     stages.retain(|stage| !stage.is_empty());
     if !stages.is_empty() {
-        check_order_words(&plain, &mentions)?;
+        check_order_words(&plain, &mentions, &groups)?;
     }
     let mentioned = distinct(mentions.iter().flat_map(|mention| match &mention.named {
         Named::Agent(name) | Named::Person(name) => std::slice::from_ref(name),
@@ -160,17 +154,27 @@ fn check_group<N>(
 
 const EXAMPLE: &str = "\"@a do this; then @b and @c do that\"";
 
-fn check_order_words<N>(plain: &str, mentions: &[Mention<N>]) -> Result<(), Unclear> {
-    let is_vague = |mention: &&Mention<N>| {
-        let before = plain[..mention.start].split_whitespace().next_back().unwrap_or_default();
-        matches!(mention.named, Named::Agent(_))
-            && VAGUE_ORDER.contains(&before)
-            && !is_possessive(&plain[mention.end..])
+/// Work must not start at once, or be dropped, where the words around a later name suggest an order.
+fn check_order_words<N>(plain: &str, mentions: &[Mention<N>], groups: &[Group]) -> Result<(), Unclear> {
+    let is_vague = |(index, mention): (usize, &Mention<N>)| {
+        let (before, after) = around(plain, mentions, index..index + 1);
+        let lead = before.rsplit(SENTENCE_ENDS).next().unwrap_or_default();
+        let group = groups.partition_point(|group| group.mentions.end <= index);
+        let suggests_order = match groups.get(group).filter(|group| group.mentions.contains(&index)) {
+            Some(own) if own.is_later || group == 0 => false,
+            Some(_) => {
+                words(lead).any(|word| is_among(word, VAGUE_ORDER) || is_among(word, LATER))
+                    || ["afterwards", "after that"].iter().any(|later| first_sentence(after).contains(later))
+            }
+            None => group > 0 && words(lead).rev().take(2).any(|word| word == "then"),
+        };
+        let follows_order_word = words(lead).next_back().is_some_and(|word| is_among(word, VAGUE_ORDER));
+        matches!(mention.named, Named::Agent(_)) && !is_possessive(after) && (suggests_order || follows_order_word)
     };
-    mentions
-        .iter()
-        .find(is_vague)
-        .map_or(Ok(()), |_| Err(Unclear(format!("give the steps in their order, as in {EXAMPLE}"))))
+    match mentions.iter().enumerate().any(is_vague) {
+        true => Err(Unclear(format!("give the steps in their order, as in {EXAMPLE}"))),
+        false => Ok(()),
+    }
 }
 
 /// In lower case and of the same length, with every byte of quotes and code replaced.
@@ -228,12 +232,10 @@ fn groups<N>(plain: &str, mentions: &[Mention<N>]) -> Vec<Group> {
             !between.contains('\n') && matches!(between.replace(',', " ").trim(), "" | "and" | "&" | "+")
         };
         let last = first + mentions[first..].windows(2).take_while(|pair| is_joined(pair)).count();
-        let from = first.checked_sub(1).map_or(0, |earlier| mentions[earlier].end);
-        let after = &plain[mentions[last].end..mentions.get(last + 1).map_or(plain.len(), |next| next.start)];
-        if let Some((lead, is_later)) =
-            lead_of(&plain[from..mentions[first].start], after, (first == 0, !groups.is_empty()))
-        {
-            groups.push(Group { mentions: first..last + 1, start: from + lead, is_later });
+        let (before, after) = around(plain, mentions, first..last + 1);
+        if let Some((lead, is_later)) = lead_of(before, after, (first == 0, !groups.is_empty())) {
+            let start = mentions[first].start - before.len() + lead;
+            groups.push(Group { mentions: first..last + 1, start, is_later });
         }
         first = last + 1;
     }
@@ -243,37 +245,68 @@ fn groups<N>(plain: &str, mentions: &[Mention<N>]) -> Vec<Group> {
 /// If the names between `before` and `after` are spoken to: where in `before` their lead begins, and whether it says
 /// that they come later.
 fn lead_of(before: &str, after: &str, (is_first, follows_request): (bool, bool)) -> Option<(usize, bool)> {
-    let sentence = &after[..after.find(['.', '!', '?', ';', '\n']).map_or(after.len(), |end| end + 1)];
-    let (is_question, next) = (sentence.ends_with('?'), after.split_whitespace().next().unwrap_or_default());
-    let next = next.split(|mark: char| !mark.is_alphanumeric()).next().unwrap_or_default();
+    let sentence = first_sentence(after);
+    let mut following = words(sentence);
+    let (next, second) = (following.next().unwrap_or_default(), following.next().unwrap_or_default());
+    let is_question = sentence.ends_with(['?', '？']) || is_among(next, MODALS) && second == "you";
+    let is_plea = is_question || words(sentence).any(|word| word == "please");
     let is_past = next.len() > 4 && next.ends_with("ed") && !next.ends_with("eed") && next != "embed";
     let is_set_off = after.starts_with([',', ':']);
-    let is_plea = is_question || sentence.contains("please");
-    let is_statement = !is_set_off && !is_plea && (STATEMENTS.contains(&next) || is_past);
-    if is_possessive(after) || is_statement {
+    let is_statement = !is_set_off && !is_question && (is_among(next, STATEMENTS) || is_past && !is_plea);
+    let only_thanks = is_among(next, COURTESIES) && !is_plea && words(after).count() <= 3;
+    if is_possessive(after) || is_statement || only_thanks {
         return None;
     }
     let (mut rest, mut leads) = (before.trim_end_matches([' ', '\t', '*', '(']), Vec::new());
     loop {
         let bare = rest.trim_end_matches([' ', '\t', ',']);
         let word = &bare[bare.trim_end_matches(char::is_alphanumeric).len()..];
-        let is_lead = LEADS.contains(&word) || is_question && QUESTION_LEADS.contains(&word);
+        let is_lead = is_among(word, LEADS) || is_question && is_among(word, MODALS);
         if !is_lead {
             break;
         }
         leads.push(word);
         rest = &bare[..bare.len() - word.len()];
     }
-    let is_later = leads.iter().any(|word| LATER.contains(word));
     let ahead = rest.trim_end_matches([' ', '\t', '-', '*']);
-    let clause = ahead.rsplit(['.', '!', '?', ';', ':', '\n']).next().unwrap_or_default();
-    let begins_clause = clause.trim().is_empty() && (is_first || !ahead.is_empty());
-    let stands_alone = is_set_off || sentence.trim_matches(|mark: char| !mark.is_alphanumeric()).is_empty();
-    let is_courtesy = clause.split(|mark: char| !mark.is_alphanumeric()).any(|word| COURTESIES.contains(&word));
-    let is_aside =
-        ahead.ends_with(',') && !is_courtesy && (stands_alone || follows_request || next == "please" || is_question);
-    let goes_on = follows_request && (leads.contains(&"then") || leads.contains(&"and") && !stands_alone);
-    (begins_clause || is_aside || goes_on).then_some((rest.len(), is_later))
+    let clause = ahead.trim_end_matches(':').rsplit(SENTENCE_ENDS).next().unwrap_or_default();
+    let last_word = words(clause).next_back().unwrap_or_default();
+    let is_list_mark = clause.trim().strip_suffix(')').is_some_and(|number| number.parse::<u8>().is_ok());
+    let begins_clause =
+        (clause.trim().is_empty() || ahead.ends_with(':') || is_list_mark) && (is_first || !ahead.is_empty());
+    let is_spoken_to = match () {
+        () if is_among(last_word, COURTESIES) => is_plea && !next.is_empty(),
+        () if begins_clause => true,
+        () if next.is_empty() => {
+            let has = |wanted| words(clause).chain(leads.iter().copied()).any(|word| word == wanted);
+            let is_aside = ahead.ends_with(',') && (is_question || has("please"));
+            is_aside || is_question && has("you") && is_among(last_word, OBJECTS)
+        }
+        () if is_among(last_word, WISHES) && next == "to" => true,
+        () if follows_request && leads.iter().any(|word| ["then", "and"].contains(word)) => true,
+        () => ahead.ends_with(',') && (is_set_off || follows_request || next == "please" || is_question),
+    };
+    let is_later = leads.iter().any(|word| is_among(word, LATER));
+    (is_spoken_to || follows_request && is_later).then_some((rest.len(), is_later))
+}
+
+/// The text on each side of these mentions, as far as the next ones.
+fn around<'a, N>(plain: &'a str, mentions: &[Mention<N>], these: Range<usize>) -> (&'a str, &'a str) {
+    let from = these.start.checked_sub(1).map_or(0, |earlier| mentions[earlier].end);
+    let to = mentions.get(these.end).map_or(plain.len(), |next| next.start);
+    (&plain[from..mentions[these.start].start], &plain[mentions[these.end - 1].end..to])
+}
+
+fn first_sentence(text: &str) -> &str {
+    text.split_inclusive(SENTENCE_ENDS).next().unwrap_or_default()
+}
+
+fn words(text: &str) -> impl DoubleEndedIterator<Item = &str> {
+    text.split(|mark: char| !mark.is_alphanumeric()).filter(|word| !word.is_empty())
+}
+
+fn is_among(word: &str, list: &str) -> bool {
+    list.split(' ').any(|listed| listed == word)
 }
 
 fn is_possessive(after: &str) -> bool {

@@ -13,7 +13,7 @@ use crate::protocol::Error;
 use crate::store::Filed;
 
 /// How many messages an agent with an inbox may post for each request, and how many requests it can have open.
-const ANSWERS_TO_A_REQUEST: u8 = 5;
+pub(super) const ANSWERS_TO_A_REQUEST: u8 = 5;
 const MOST_ASKS: usize = 20;
 
 /// Each agent with its stage and its words.

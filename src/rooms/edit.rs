@@ -110,7 +110,8 @@ impl Edit {
         let (room, number) = (self.name(), self.view.room.last + 1);
         if thread.is_none() {
             let (topic, author) = (Id::unordered(self.now), draft.from.clone());
-            let begun = Thread { room: room.clone(), number, topic, author, starter: starter.cloned(), question: None };
+            let begun =
+                Thread { room: room.clone(), number, topic, author, starter: starter.cloned(), questions: Vec::new() };
             self.threads.insert(number, begun);
         }
         let message = Message {

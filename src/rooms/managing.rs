@@ -6,6 +6,7 @@ use subtle::ConstantTimeEq;
 
 use super::Rooms;
 use super::edit::Edit;
+use super::posting::Posted;
 use super::reading::RoomInfo;
 use super::records::{Burst, Files, Making, Message, Pointer, Room, Thread, Work};
 use super::view::View;
@@ -111,16 +112,16 @@ impl Edit {
         if self.view.manages(member) { Ok(()) } else { Err(refusal()) }
     }
 
-    /// An agent that has not knocked is invited only by someone who may call it.
+    /// An agent that has not knocked is invited only by someone who may call it. Any other name of another organization
+    /// is refused alike, so that a hidden agent cannot be told from none.
     async fn invite(&mut self, manager: &Principal, member: &Principal) -> Result<(), Error> {
         let (config, room) = (&self.view.directory.config, &self.view.room);
         if room.seats.contains_key(member) {
             return Ok(());
         }
-        let may_call = self
-            .view
-            .agent(member)
-            .is_none_or(|agent| policy::may_call(config, &Claim::direct(config, manager.clone()), agent));
+        let may_call = self.view.agent(member).map_or(member.org() == manager.org(), |agent| {
+            policy::may_call(config, &Claim::direct(config, manager.clone()), agent)
+        });
         if !self.view.may_have(member) || !may_call && !room.knocks.contains(member) {
             return Err(invalid(format!("you cannot invite {member}; it can knock, or join with the code")));
         }
@@ -180,6 +181,7 @@ impl Edit {
                 Burst::delete_all,
                 Work::delete_all,
                 Pointer::delete_all,
+                Posted::delete_all,
             ]
             .map(|delete| delete(&own)),
         );

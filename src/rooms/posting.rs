@@ -1,17 +1,21 @@
 //! A member says something.
 
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::Rooms;
+use super::assigning::ANSWERS_TO_A_REQUEST;
 use super::edit::{Draft, Edit, no_message};
-use super::records::{Burst, Message, Number, Question, Work, place};
+use super::records::{Ask, Burst, Message, Number, Question, Work, place};
 use super::wake::delivery_time;
 use crate::broker::delegation::invalid;
 use crate::broker::{Mandate, Stage};
 use crate::model::{Principal, Reason, Timestamp};
-use crate::protocol::Error;
+use crate::protocol::{Encode, Error, Version};
 use crate::store::Filed;
 
 /// For a post, and for what a burst gathers.
@@ -66,7 +70,13 @@ impl Rooms {
     ) -> Result<Posted, Error> {
         let member = mandate.caller();
         let key = id.map(|id| {
-            format!("{room} {member} {:x}", xxhash_rust::xxh3::xxh3_128(format!("{id} {}", draft.text).as_bytes()))
+            format!(
+                "{room} {member} {:x}",
+                xxh3_128(
+                    &[format!("{id:?} {reply_to:?} {:?}", draft.text).as_bytes(), &draft.files.to_json(Version::V1_0)]
+                        .concat()
+                )
+            )
         });
         loop {
             let mut edit = self.edit_as(room, member).await?;
@@ -105,12 +115,12 @@ impl Edit {
             "{} {} {:x}",
             self.view.room.name,
             replied.as_ref().map_or(0, |replied| replied.thread),
-            xxhash_rust::xxh3::xxh3_128(
+            xxh3_128(
                 format!("{from} {:?} {:?}", draft.alias, manner.mandate.as_ref().map(Mandate::identity)).as_bytes()
             )
         );
-        let earlier = self.gathering(&key, draft).await?;
         let words = &draft.text[..draft.text.floor_char_boundary(LONGEST_POST)];
+        let earlier = self.gathering(&key, words, replied.as_ref()).await?;
         let text = earlier.as_ref().map_or(words.into(), |earlier| format!("{}\n{words}", earlier.text));
         if let Some(unclear) = self.view.address(&text).err().filter(|_| manner.is_checked) {
             return Err(invalid(format!("nothing was posted, since the request is unclear: {}", unclear.0)));
@@ -122,21 +132,29 @@ impl Edit {
         let asks = manner.waiting.is_some() || draft.text.trim_end().ends_with('?');
         let own_question =
             (message.is_agents && asks).then(|| Question { agent: from.clone(), waiting: manner.waiting });
-        let thread = self.thread(message.thread).await?;
-        let question = if message.is_agents { None } else { thread.question.take() };
-        if own_question.is_some() || thread.question.as_ref().is_some_and(|open| open.agent == from) {
-            thread.question = own_question;
-        }
+        let address = self.view.address(words).ok().filter(|address| address.is_addressed);
+        let questions = &mut self.thread(message.thread).await?.questions;
+        let answered = match address {
+            _ if message.is_agents || earlier.as_ref().is_some_and(|earlier| earlier.question.is_some()) => None,
+            Some(address) => questions.iter().position(|open| address.asked().any(|agent| *agent == open.agent)),
+            None => {
+                let author = replied.as_ref().and_then(|replied| replied.from.as_ref());
+                questions.iter().position(|open| Some(&open.agent) == author).or(questions.len().checked_sub(1))
+            }
+        };
+        let question = answered.map(|index| questions.remove(index));
+        questions.retain(|open| open.agent != from);
+        questions.extend(own_question);
         if self.view.agents().iter().all(|agent| *agent == from) {
             return Ok(message);
         }
 
         let mut burst = earlier.unwrap_or_else(|| Burst {
             key,
-            question,
             spared: manner.spared,
             ..Burst::of(&message, from, manner.mandate)
         });
+        burst.question = burst.question.or(question);
         (burst.text, burst.last) = (text, message.number);
         burst.due = delivery_time(burst.since, self.now, self.view.settings.pause.0);
         burst.with_files.extend((message.files > 0).then_some(message.number));
@@ -147,10 +165,14 @@ impl Edit {
         Ok(message)
     }
 
-    /// The burst that the draft is to join. One that is full is set aside, and delivered by itself.
-    async fn gathering(&mut self, key: &str, draft: &Draft) -> Result<Option<Burst>, Error> {
+    /// The burst that the words are to join. One that is full, or is meant for others, is delivered by itself.
+    async fn gathering(&mut self, key: &str, words: &str, replied: Option<&Message>) -> Result<Option<Burst>, Error> {
         let Some(mut burst) = self.rooms.cabinet.get::<Burst>(key).await? else { return Ok(None) };
-        if burst.text.len() + draft.text.len() < LONGEST_POST && burst.with_files.len() < MOST_WITH_FILES {
+        let (author, questions) =
+            (replied.and_then(|replied| replied.from.as_ref()), &self.thread(burst.thread).await?.questions);
+        let answers_another = burst.question.is_some() && questions.iter().any(|open| Some(&open.agent) == author);
+        let has_room = burst.text.len() + words.len() < LONGEST_POST && burst.with_files.len() < MOST_WITH_FILES;
+        if has_room && !answers_another && self.goes_on(&burst, words) {
             return Ok(Some(burst));
         }
         self.changes.push(burst.delete());
@@ -159,15 +181,31 @@ impl Edit {
         Ok(None)
     }
 
+    /// Whether the words leave the burst meant for the same agents as they are.
+    fn goes_on(&self, burst: &Burst, words: &str) -> bool {
+        match (self.view.address(words), self.view.address(&format!("{}\n{words}", burst.text))) {
+            (Ok(alone), Ok(joined)) if alone.is_addressed => {
+                let all: BTreeSet<_> = joined.asked().chain(burst.question.as_ref().map(|open| &open.agent)).collect();
+                !all.is_empty() && all == alone.asked().collect()
+            }
+            (alone, joined) => joined.is_ok() || alone.is_err(),
+        }
+    }
+
     /// An agent speaks because it was asked, under a grant, or in a room that an agent made. What it asks of others
     /// in answer to someone is a hop in that one's chain.
     async fn let_agent_speak(&mut self, agent: &Principal, draft: &Draft, manner: &mut Manner) -> Result<(), Error> {
         let thread = if let Some(number) = manner.reply_to { Some(self.message(number).await?.thread) } else { None };
         let (now, is_agents_room) = (self.now, self.view.room.making.as_ref().is_some_and(|making| making.by_agent));
         let seat = self.view.room.seat(agent);
-        if let Some(ask) =
-            seat.asks.iter_mut().rfind(|ask| ask.answers_left > 0 && thread.is_none_or(|thread| thread == ask.thread))
-        {
+        let open =
+            seat.asks.iter_mut().filter(|ask| ask.answers_left > 0 && thread.is_none_or(|thread| thread == ask.thread));
+        // The one that it replies to, or else the oldest that has no answer, or else the newest.
+        let rank = |ask: &&mut Ask| {
+            let unanswered = (ask.answers_left == ANSWERS_TO_A_REQUEST).then_some(Reverse(ask.message));
+            (manner.reply_to == Some(ask.message), unanswered, ask.message)
+        };
+        if let Some(ask) = open.max_by_key(rank) {
             ask.answers_left -= 1;
             let ask = ask.clone();
             manner.reply_to = manner.reply_to.or(Some(ask.message));

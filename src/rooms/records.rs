@@ -100,7 +100,8 @@ pub(super) struct Thread {
     pub author: Option<Principal>,
     /// Of the person who began it.
     pub starter: Option<Mandate>,
-    pub question: Option<Question>,
+    /// Those that are open, one for each agent, the newest last.
+    pub questions: Vec<Question>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -40,7 +40,7 @@ pub fn response<N: PartialEq>(listener: &Listener<'_, N>, speech: &Speech<'_, N>
     let (name, address) = (listener.name, speech.address);
     let is_open_talk = !speech.is_agents && !address.is_addressed;
     let hears_all = is_open_talk && listener.wakes == Wakes::People;
-    let is_asked = address.stages.iter().flatten().any(|(asked, _)| asked == name)
+    let is_asked = address.asked().any(|asked| asked == name)
         || is_open_talk && speech.questioner == Some(name)
         || hears_all && speech.has_one_agent;
     let wakes = hears_all && speech.questioner.is_none()

@@ -97,7 +97,7 @@ async fn only_a_public_room_is_read_without_a_key() {
 
 #[tokio::test]
 async fn what_is_said_in_a_room_is_sealed_at_rest_and_can_be_deleted() {
-    let Lounge { legate, maya, .. } = &Lounge::start("").await;
+    let Lounge { mut legate, maya, atlas: _atlas, scout: _scout, .. } = Lounge::start("").await;
     maya.caller.delegate("acme/atlas", "in-the-open").await;
     maya.call("notes", json!({"text": "secret-notes"})).await;
     maya.call("post", json!({"text": "@atlas secret-one; then @scout secret-two", "files": [{"text": "secret-file"}]}))
@@ -106,6 +106,10 @@ async fn what_is_said_in_a_room_is_sealed_at_rest_and_can_be_deleted() {
     let hop = maya.post("@atlas ~scout secret-hop").await;
     maya.hear("acme/scout", "secret-hop").await;
     assert!(legate.has_on_disk("in-the-open") && !legate.has_on_disk("secret-"));
+    if legate.path("legate.key").exists() {
+        legate.ok("secret rotate").await;
+    }
+    legate.crash_and_restart().await;
     let task = maya.call("message", json!({"number": hop})).await["message"]["assignments"][0]["taskId"].take();
     assert_has!(legate.ok(&format!("tasks show {}", task.as_str().unwrap())).await, "secret-hop");
 

@@ -101,6 +101,21 @@ async fn a_retry_posts_once_and_bad_posts_are_refused_with_their_cause() {
     }
     assert_has!(maya.refusal("ack", json!({"through": 9})).await, "no message 9");
     assert_eq!(maya.messages().await.len(), 1);
+    assert_eq!(maya.call("post", json!({"text": "once", "messageId": "m", "thread": 1})).await["number"], 2);
+    maya.call("delete", json!({})).await;
+    assert_eq!(maya.call("post", json!({"text": "once", "messageId": "m"})).await["number"], 3);
+}
+
+#[tokio::test]
+async fn an_inbox_agents_answers_go_to_the_requests_in_their_order() {
+    let (Lounge { maya, omar, .. }, pilot) = &Lounge::with_pilot("").await;
+    for (seat, text) in [(maya, "@pilot one"), (omar, "@pilot two")] {
+        maya.until_states(seat.post(text).await, &["queued"]).await;
+    }
+    for thread in [1, 2] {
+        assert_eq!(pilot.call("post", json!({"text": "Done."})).await["thread"], thread);
+        maya.until_states(thread, &["done"]).await;
+    }
 }
 
 #[tokio::test]

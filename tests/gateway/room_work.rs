@@ -121,6 +121,24 @@ async fn a_reply_in_the_thread_reaches_the_agent_that_asked() {
 }
 
 #[tokio::test]
+async fn each_of_two_questions_gets_its_own_answer_whatever_else_is_said_in_the_pause() {
+    let Lounge { atlas, scout, maya, .. } = &Lounge::with(|config| config.replace("10ms", "1s")).await;
+    let request = maya.post("@atlas and @scout ask").await;
+    maya.until_states(request, &["waiting-for-input"; 2]).await;
+    for (agent, answer) in [("acme/atlas", "blue"), ("acme/scout", "red")] {
+        maya.reply(maya.hear(agent, "Which one?").await["number"].as_u64().unwrap(), answer).await;
+    }
+    maya.reply(request, "@omar I have chosen").await;
+    maya.until_states(request, &["done"; 2]).await;
+    until("both have their answers", async || atlas.messages().len() + scout.messages().len() == 4).await;
+    assert_eq!([texts(atlas), texts(scout)], [["ask", "blue"], ["ask", "red"]]);
+
+    let ordered = maya.post("@atlas draft; then @scout check").await;
+    maya.post("@omar lunch?").await;
+    maya.until_states(ordered, &["done"; 2]).await;
+}
+
+#[tokio::test]
 async fn an_agent_that_asks_an_agent_makes_a_hop_for_the_person_who_began() {
     let Lounge { legate, scout, maya, omar, .. } = &Lounge::start("").await;
     let request = maya.post("@atlas ~scout check").await;
@@ -172,6 +190,10 @@ async fn nothing_is_said_of_a_handoff_to_an_agent_that_is_hidden_from_the_caller
     let lounge =
         Lounge::with(|config| format!("{hidden}{}", config.replace("members = [", "members = [\"globex/vault\", ")))
             .await;
+    for name in ["globex/vault", "globex/none"] {
+        let invitation = lounge.maya.caller.rpc("room_create", json!({"name": "side", "members": [name]})).await;
+        assert_has!(invitation["error"], "cannot invite");
+    }
     lounge.maya.post("@atlas ~vault open").await;
     until("it is refused", async || lounge.legate.audit().await.iter().any(|run| run["agent"] == "globex/vault")).await;
     lounge.settle().await;

@@ -46,7 +46,7 @@ impl Method for List {
 pub(super) struct Post {
     room: Principal,
     text: String,
-    /// The number of the message that it replies to. Without one it begins a conversation, or answers your latest request.
+    /// The number of the message that it replies to. Without one it begins a conversation, or answers your oldest open request.
     thread: Option<Number>,
     files: Option<Vec<File>>,
     /// Any unique text. A retry with the same one posts nothing more.
