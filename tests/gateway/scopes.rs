@@ -45,6 +45,8 @@ impl Tenants {
         let (shared, within) = open_task(&ours.at("initech/shop"), &agent).await;
         within.at("initech/vault").task("done").await;
         legate.ok("credit add initech 500").await;
+        let is_saved = async || legate.ok("tasks --state working").await.contains(shared["id"].as_str().unwrap());
+        until("the open task has stopped changing", is_saved).await;
         Self { legate, _agent: agent, task: task["id"].clone(), handoff, key: theirs.key, shared: shared["id"].clone() }
     }
 
