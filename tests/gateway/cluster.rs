@@ -17,6 +17,21 @@ fn count(responses: &[Value], wanted: &str) -> usize {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
+async fn a_copy_of_a_reply_that_was_withdrawn_is_not_answered_with_the_old_question() {
+    let agent = Agent::start().await;
+    let cluster = Cluster::start(2, &entry("a", &agent.url)).await;
+    let (at, mut reply) = (cluster.callers("acme/app", "acme/a").await, message("ask"));
+    reply["taskId"] = at[0].task("ask").await["id"].take();
+    for node in &at {
+        assert_eq!(state(&node.task_for(reply.clone()).await), "INPUT_REQUIRED");
+    }
+    // As a copy finds it that looked its first up just before that was withdrawn.
+    cluster.postgres.sql("UPDATE runs SET outcome = 'OVERLOADED' WHERE id = (SELECT max(run) FROM digests)");
+    assert_eq!(reason(&at[1].rpc("SendMessage", json!({"message": reply})).await), "OVERLOADED");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
 async fn a_task_is_read_followed_answered_and_canceled_at_any_node() {
     let (agent, receiver) = (Agent::start().await, Server::start(async |_| Reply::status(200)).await);
     let cluster = Cluster::start(3, &format!("{}[egress]\nallow = [\"127.0.0.1\"]", entry("a", &agent.url))).await;

@@ -106,7 +106,8 @@ async fn what_is_said_in_a_room_is_sealed_at_rest_and_can_be_deleted() {
     let hop = maya.post("@atlas ~scout secret-hop").await;
     maya.hear("acme/scout", "secret-hop").await;
     assert!(legate.has_on_disk("in-the-open") && !legate.has_on_disk("secret-"));
-    if legate.path("legate.key").exists() {
+    // On PostgreSQL a rotation takes restarts, and has its own test.
+    if legate.path("data/legate.db").exists() {
         legate.ok("secret rotate").await;
     }
     legate.crash_and_restart().await;

@@ -13,7 +13,7 @@ use crate::broker::open_runs::Above;
 use crate::broker::push::lane;
 use crate::broker::tasks::{not_cancelable, task_not_found};
 use crate::broker::{Broker, Caller};
-use crate::model::{Owner, Principal, Reason, Timestamp};
+use crate::model::{Owner, Principal, Reason, RunOutcome, Timestamp};
 use crate::protocol::{Code, Error, Event, PushConfig, Task, TaskState, Text, Version, random_id};
 use crate::store::{Change, NodeId, Phase, TaskRecord};
 
@@ -202,8 +202,8 @@ impl Keeper {
         if owner != self.record.owner || agent != self.record.agent {
             return watcher.answer(Err(task_not_found()));
         }
-        if self.withdrawn == Some(run) {
-            return watcher.answer(Err(Reason::Overloaded.because(NEVER_SENT).into()));
+        if let Err(error) = Box::pin(self.check_taken(run)).await {
+            return watcher.answer(Err(error));
         }
         if let Some(config) = push_config
             && let Err(error) = self.add_push_config(config).and(self.save().await)
@@ -217,6 +217,19 @@ impl Keeper {
             }
             _ => watcher.answer(Ok(self.result())),
         }
+    }
+
+    /// In a cluster a reply is known to all nodes before its task has it, and may never get there. Its copy must not
+    /// then be answered with the old question.
+    async fn check_taken(&mut self, run: i64) -> Result<(), Error> {
+        let waits = self.run.is_none() && self.record.task.status.state.is_interrupted();
+        let mut is_untaken = self.withdrawn == Some(run);
+        if waits && !is_untaken && self.broker.store.cluster().is_some() {
+            self.save().await?;
+            let record = self.broker.store.chains_of(self.record.id).await?.into_iter().find(|its| its.serial == run);
+            is_untaken = record.is_some_and(|record| matches!(record.end, None | Some((RunOutcome::Refused(_), _))));
+        }
+        if is_untaken { Err(Reason::Overloaded.because(NEVER_SENT).into()) } else { Ok(()) }
     }
 
     /// What a run that is over has left.
