@@ -78,6 +78,8 @@ async fn a_requester_watches_the_delegated_work_live_to_its_end() {
     hear(&format!("\"task\":{{\"id\":{}", live["id"])).await;
     team.worker.release();
     hear("\"2,\"").await;
+    // Ends that are seen in one look come in the order of their runs.
+    hear(&format!("\"taskId\":{},\"outcome\":\"completed\"", live["id"])).await;
     team.coordinator.release();
     hear("\"end\":true").await;
 

@@ -244,10 +244,12 @@ async fn check_all(legate: &Legate, told: &[Told], (agents, receiver): (&[Agent]
 
     let pushed: Vec<_> = told.iter().filter(|told| told.is_pushed).map(|told| &told.seen[0]["id"]).collect();
     until("every last push has come", async || {
-        let updates = receiver.received().into_iter().filter_map(|push| push.json.get("statusUpdate").cloned());
+        // A retry can bring its webhook to a task that has ended, which is then pushed whole.
+        let news = |push: Received| push.json.get("statusUpdate").or(push.json.get("task")).cloned();
+        let updates = receiver.received().into_iter().filter_map(news);
         let ended: HashSet<_> = updates
             .filter(|update| ["COMPLETED", "FAILED"].contains(&state(update)))
-            .map(|update| update["taskId"].clone())
+            .map(|update| update.get("taskId").unwrap_or(&update["id"]).clone())
             .collect();
         pushed.iter().all(|id| ended.contains(id))
     })
