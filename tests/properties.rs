@@ -5,16 +5,22 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use legate::model::{Id, Money, is_public_address};
-use legate::protocol::{Encode, Event, Task, Version, is_nested_deeper, sse};
+use legate::protocol::{Code, Encode, Event, Request, Task, Version, jsonrpc, sse};
 use proptest::collection::vec;
 use proptest::option;
 use proptest::prelude::*;
-use proptest::sample::select;
+use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 const STATES: [&str; 8] =
     ["SUBMITTED", "WORKING", "INPUT_REQUIRED", "AUTH_REQUIRED", "COMPLETED", "FAILED", "CANCELED", "REJECTED"];
+
+/// What makes JSON nearly right.
+const SCRAPS: [&str; 30] = [
+    "", ",", ":", "\"", "\\", "[", "]", "{", "}", " ", "\t", "\r", "\u{1}", "\u{7f}", "\u{a0}", "0", "-", "+", ".",
+    "e", "E5", ".5", "\\u", "\\u00e9", "\\ud83d", "\\x", "\\/", "null", "tru", "\"a\":",
+];
 
 fn seeded() -> ProptestConfig {
     ProptestConfig { rng_seed: RngSeed::Fixed(2027), failure_persistence: None, ..ProptestConfig::default() }
@@ -126,6 +132,65 @@ fn depth(value: &Value) -> usize {
     }
 }
 
+/// A call whose one part has `data`, which stands five deep.
+fn call_text(data: &str) -> String {
+    let message = format!(r#"{{"messageId":"m","role":"user","parts":[{{"data":{data}}}]}}"#);
+    format!(r#"{{"jsonrpc":"2.0","id":1,"method":"SendMessage","params":{{"message":{message}}}}}"#)
+}
+
+fn call_with(data: &str, max_depth: usize) -> Result<Request, legate::protocol::ProtocolError> {
+    jsonrpc::decode_call(call_text(data).as_bytes(), None, max_depth).1
+}
+
+fn is_carried_if_json(data: &str) {
+    let is_json = |text: &str| serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok();
+    match call_with(data, 128) {
+        Ok(Request::Send(request)) if is_json(data) => {
+            let parts = String::from_utf8(request.message.parts.to_json(Version::V1_0)).unwrap();
+            assert_eq!(parts, format!(r#"[{{"data":{}}}]"#, data.trim()));
+        }
+        Err(error) if error.is(Code::Parse) => assert!(!is_json(&call_text(data)), "{data}"),
+        _ => assert!(is_json(&call_text(data)) && !is_json(data), "{data}"),
+    }
+}
+
+#[test]
+fn every_short_run_of_scraps_is_json_exactly_if_another_parser_says_so() {
+    for [a, b, c] in SCRAPS.iter().flat_map(|a| SCRAPS.iter().flat_map(move |b| SCRAPS.map(|c| [*a, b, c]))) {
+        for frame in ["@", "[@]", "\"@\"", "1@", "{@}"] {
+            is_carried_if_json(&frame.replace('@', &[a, b, c].concat()));
+        }
+    }
+}
+
+#[test]
+fn what_ends_or_breaks_a_string_is_found_at_any_place_in_it() {
+    for (length, scrap) in
+        (0..200).flat_map(|length| ["\"", "\\\"", "\\q", "\n", "\u{1f}", "é"].map(|scrap| (length, scrap)))
+    {
+        let text = format!("{}{scrap}{}", "x".repeat(length), "y".repeat(100));
+        is_carried_if_json(&format!("\"{text}\""));
+        assert_eq!(written(&legate::protocol::Parts::text(&text), Version::V1_0), json!([{"text": text}]));
+    }
+}
+
+#[test]
+fn a_call_reads_the_same_in_any_order_of_its_members_and_the_last_of_two_counts() {
+    let operation = |members: &[&str]| {
+        let text = format!(r#"{{"jsonrpc":"2.0","id":1,{}}}"#, members.join(","));
+        jsonrpc::decode_call(text.as_bytes(), None, 128)
+            .1
+            .map(|request| request.operation().name())
+            .map_err(|error| error.code)
+    };
+    let (get, cancel, params) = (r#""method":"GetTask""#, r#""m\u0065thod":"CancelTask""#, r#""params":{"id":"t"}"#);
+    assert_eq!(operation(&[get, params]), Ok("GetTask"));
+    assert_eq!(operation(&[params, get]), Ok("GetTask"));
+    assert_eq!(operation(&[get, params, cancel]), Ok("CancelTask"));
+    assert_eq!(operation(&[get, params, r#""params":{}"#]), Err(Code::InvalidParams as i64));
+    assert_eq!(operation(&[get, r#""params":[]"#, params]), Ok("GetTask"));
+}
+
 proptest! {
     #![proptest_config(seeded())]
 
@@ -202,8 +267,23 @@ proptest! {
     }
 
     #[test]
-    fn the_depth_of_json_is_found_without_parsing_it(value in any_json(), limit in 0..5_usize) {
-        prop_assert_eq!(is_nested_deeper(value.to_string().as_bytes(), limit), depth(&value) > limit);
+    fn the_depth_of_carried_json_is_limited(value in any_json(), limit in 5..10_usize) {
+        let refusal = call_with(&value.to_string(), limit).err().map(|error| error.code);
+        prop_assert_eq!(refusal, (5 + depth(&value) > limit).then_some(Code::InvalidRequest as i64));
+    }
+
+    #[test]
+    fn a_text_is_json_exactly_if_another_parser_says_so(
+        value in any_json(),
+        is_pretty in any::<bool>(),
+        edits in vec((any::<Index>(), 0..2_usize, select(&SCRAPS[..])), 0..3),
+    ) {
+        let mut text = Vec::from_iter(if is_pretty { format!("{value:#}") } else { value.to_string() }.chars());
+        for (at, cut, scrap) in edits {
+            let at = at.index(text.len() + 1);
+            text.splice(at..text.len().min(at + cut), scrap.chars());
+        }
+        is_carried_if_json(&String::from_iter(text));
     }
 
     #[test]

@@ -24,7 +24,7 @@ use crate::config::Span;
 use crate::model::{Id, Money, Period, Principal, RunRecord, Timestamp};
 use crate::outbox::TroubledDelivery;
 use crate::policy::{self, Explanation};
-use crate::protocol::{Encode, TaskState, Text, Version};
+use crate::protocol::{Encode, History, TaskState, Text, Version};
 use crate::rooms::{Browse, Page, RoomInfo, Whole};
 use crate::store::{Entry, KeyRecord, LedgerQuery, RunQuery, TaskQuery, Usage, UsageQuery};
 use crate::upstream::Report;
@@ -190,8 +190,16 @@ impl AdminServer for Methods {
         loop {
             let (caller, agent, limit) = (caller.clone(), agent.clone(), limit - summaries.len());
             let org = self.operator.scope.org.clone();
-            let query =
-                TaskQuery { org, caller, agent, state, after, limit, history_length: Some(0), ..TaskQuery::default() };
+            let query = TaskQuery {
+                org,
+                caller,
+                agent,
+                state,
+                after,
+                limit,
+                history: History::Last(0),
+                ..TaskQuery::default()
+            };
             let page = self.broker.store.tasks(query).await.map_err(failed)?;
             after = page.next.filter(|_| page.records.len() < limit);
             summaries.extend(page.records.into_iter().map(|record| self.as_told(record.into())));

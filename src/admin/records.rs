@@ -50,7 +50,7 @@ impl From<&TaskRecord> for TaskText {
         let messages =
             latest.map(|said| piece(if said.role == Role::User { "caller" } else { "agent" }, &said.parts)).collect();
         let artifacts = task.artifacts.values().take(MOST_PIECES).map(|made| {
-            let name = made.extra.get("name").and_then(|json| serde_json::from_str::<String>(json.get()).ok());
+            let name = made.extra.get("name").and_then(|json| serde_json::from_str::<String>(json).ok());
             piece(name.as_deref().unwrap_or(&made.artifact_id), &made.parts)
         });
         Self { summary: record.clone().into(), messages, artifacts: artifacts.collect(), cut }

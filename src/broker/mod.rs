@@ -53,7 +53,7 @@ use self::tasks::EndedTasks;
 use crate::channels::PostOffice;
 use crate::model::{Budget, IdSource, Principal};
 use crate::outbox::Outbox;
-use crate::protocol::{Answer, Error, Request, TaskView};
+use crate::protocol::{Answer, Error, History, Request, TaskView};
 use crate::store::Store;
 use crate::upstream::Directory;
 use crate::vault::{Cipher, Keys, SigningKeys};
@@ -89,7 +89,7 @@ pub struct Broker {
 
 pub enum Reply {
     Answer(Answer),
-    Stream { feed: Feed, history_length: Option<usize> },
+    Stream { feed: Feed, history: History },
 }
 
 impl Broker {
@@ -116,13 +116,13 @@ impl Broker {
                     .await
                     .map(|reply| reply.counted(&directory));
             }
-            Request::GetTask { id, history_length } => {
-                Answer::Task(TaskView { task: self.followed_task(&call, &id).await?.task.clone(), history_length })
+            Request::GetTask { id, history } => {
+                Answer::Task(TaskView { task: self.followed_task(&call, &id).await?.task.clone(), history })
             }
             Request::ListTasks(query) => Answer::Tasks(Box::pin(self.list_tasks(&call, query)).await?),
             Request::CancelTask { id, extra } => Answer::Task(TaskView {
                 task: Box::pin(self.cancel(Some(target), (&call, keeper::Canceler::Caller), &id, extra)).await?,
-                history_length: None,
+                history: History::Whole,
             }),
             Request::CreatePushConfig(config) => Box::pin(self.create_push_config(&directory, &call, *config)).await?,
             Request::GetPushConfig { task_id, id } => Box::pin(self.get_push_config(&call, &task_id, id)).await?,

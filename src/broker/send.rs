@@ -78,7 +78,7 @@ impl Broker {
         streams: bool,
         turn: Option<OwnedSemaphorePermit>,
     ) -> Result<Reply, Error> {
-        let (history_length, caller) = (request.history_length, call.caller.clone());
+        let (history, caller) = (request.history, call.caller.clone());
         if streams {
             let (writer, feed) = feed();
             self.dispatch(
@@ -90,7 +90,7 @@ impl Broker {
                 turn,
             )
             .await?;
-            return Ok(Reply::Stream { feed, history_length });
+            return Ok(Reply::Stream { feed, history });
         }
         let (responder, answer) = oneshot::channel();
         let watcher = Watcher::Waiter { responder, returns_early: request.return_immediately, caller: Some(caller) };
@@ -101,7 +101,7 @@ impl Broker {
             })?,
             None => answer.await,
         };
-        Ok(Reply::Answer(Answer::Sent { event: answer.unwrap_or_else(|_| Err(stopping().into()))?, history_length }))
+        Ok(Reply::Answer(Answer::Sent { event: answer.unwrap_or_else(|_| Err(stopping().into()))?, history }))
     }
 
     /// Hands the watcher to the message's run: a new one, or that of its first copy. That one may have no deadline,

@@ -12,7 +12,7 @@ use super::feed::feed;
 use super::keeper::{Canceler, Command, Until, Watcher};
 use super::{Broker, Call, Reply};
 use crate::model::{Id, Owner, Timestamp};
-use crate::protocol::{Code, Error, Event, Fields, ListQuery, Task, TaskPage, TaskView, WHOLE_HISTORY};
+use crate::protocol::{Code, Error, Event, Fields, History, ListQuery, Task, TaskPage, TaskView};
 use crate::store::{Cursor, Phase, TaskList, TaskQuery, TaskRecord};
 use crate::upstream::{self, Behalf, Fault, Target};
 
@@ -112,7 +112,7 @@ impl Broker {
 
     pub(super) async fn list_tasks(&self, call: &Call, query: ListQuery) -> Result<TaskPage, Error> {
         let bad_token = || Code::InvalidParams.error("Invalid params: pageToken is not one that ListTasks returned");
-        let ListQuery { page_size, history_length, include_artifacts, .. } = query;
+        let ListQuery { page_size, history, include_artifacts, .. } = query;
         let query = TaskQuery {
             owner: Some(call.owner().clone()),
             caller: None,
@@ -123,12 +123,12 @@ impl Broker {
             updated_since: query.updated_since,
             after: query.page_token.map(|token| read_cursor(&token).ok_or_else(bad_token)).transpose()?,
             limit: page_size,
-            history_length,
+            history,
             with_artifacts: include_artifacts,
         };
         let list = if call.caller.serves_anonymous() { TaskList::default() } else { self.store.tasks(query).await? };
         Ok(TaskPage {
-            tasks: list.records.into_iter().map(|record| TaskView { task: record.task, history_length }).collect(),
+            tasks: list.records.into_iter().map(|record| TaskView { task: record.task, history }).collect(),
             include_artifacts,
             next_page_token: list.next.map(write_cursor).unwrap_or_default(),
             page_size,
@@ -151,7 +151,7 @@ impl Broker {
         let (writer, feed) = feed();
         let until = if through_interruptions { Until::TaskEnds } else { Until::TaskStops };
         self.tell(record.id, Command::Subscribe(Watcher::stream(writer, until, Some(call.caller.clone()))));
-        Ok(Reply::Stream { feed, history_length: WHOLE_HISTORY })
+        Ok(Reply::Stream { feed, history: History::Whole })
     }
 
     pub(super) async fn cancel(

@@ -19,7 +19,7 @@ use crate::broker::{Broker, Reply};
 use crate::model::{Principal, Reason};
 use crate::protocol::chain_token::Asked;
 use crate::protocol::grpc::{Frames, Shape, encode_error, shapes};
-use crate::protocol::{Code, Encode, Error, Operation, Request, Version, check_depth};
+use crate::protocol::{Code, Encode, Error, Operation, Request, Version};
 use crate::vault::hide_run_tokens;
 
 type Messages = BoxStream<'static, Result<Bytes, Status>>;
@@ -75,19 +75,18 @@ async fn answer(
     );
     drop((params, message));
     Version::check_stated(stated_version(head))?;
-    check_depth(&json, limits.max_json_depth)?;
-    let request = Request::decode(operation, Version::V1_0, &String::from_utf8_lossy(&json))?;
+    let request = Request::decode(operation, Version::V1_0, &String::from_utf8_lossy(&json), limits.max_json_depth)?;
     drop(json);
 
     let (passed, budget) = (call.passed.clone(), broker.budget.clone());
     let messages = match broker.handle(call, request).await? {
         Reply::Answer(answer) => stream::iter([Ok(answer.to_json(Version::V1_0))]).boxed(),
-        Reply::Stream { feed, history_length } => {
+        Reply::Stream { feed, history } => {
             // The agent has answered once there is an event, so its extensions are known.
             let (first, rest) = feed.into_stream().boxed().into_future().await;
             let events = stream::iter(first).chain(rest).map_ok(move |event| {
                 let mut json = Vec::with_capacity(event.size());
-                event.encode_for(history_length, false, Version::V1_0, &mut json);
+                event.encode_for(history, false, Version::V1_0, &mut json);
                 json
             });
             events.boxed()

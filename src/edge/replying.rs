@@ -19,7 +19,7 @@ use super::response::{JSON, with_type};
 use super::{Body, plain};
 use crate::broker::{Broker, Call, Feed, News, Reply};
 use crate::model::Budget;
-use crate::protocol::{Encode, Error, ProtocolError, Request, Version, sse};
+use crate::protocol::{Encode, Error, History, ProtocolError, Request, Version, sse};
 use crate::rooms::WAIT;
 
 /// Python clients give up after 5 silent seconds.
@@ -46,7 +46,7 @@ pub(super) trait Wire: Send + Unpin + 'static {
 
 enum Stage {
     Asking(BoxFuture<'static, Result<Reply, Error>>),
-    Streaming { feed: Feed, history_length: Option<usize> },
+    Streaming { feed: Feed, history: History },
     Done,
 }
 
@@ -138,7 +138,7 @@ impl<W: Wire> Replying<W> {
             let reply = ready!(reply.as_mut().poll(cx));
             self.stage = Stage::Done;
             match reply? {
-                Reply::Stream { feed, history_length } => self.stage = Stage::Streaming { feed, history_length },
+                Reply::Stream { feed, history } => self.stage = Stage::Streaming { feed, history },
                 Reply::Answer(answer) => {
                     let mut out = Vec::with_capacity(256);
                     self.wire.write_result(&mut out, |out| answer.encode(self.wire.version(), out));
@@ -146,15 +146,15 @@ impl<W: Wire> Replying<W> {
                 }
             }
         }
-        let Stage::Streaming { feed, history_length } = &mut self.stage else { return Poll::Ready(Ok(Bytes::new())) };
-        let (News { events, end }, history_length) = (ready!(feed.poll_news(cx)), *history_length);
+        let Stage::Streaming { feed, history } = &mut self.stage else { return Poll::Ready(Ok(Bytes::new())) };
+        let (News { events, end }, history) = (ready!(feed.poll_news(cx)), *history);
         if end.is_some() {
             self.stage = Stage::Done;
         }
         let mut out = Vec::with_capacity(events.iter().map(|event| event.size()).sum());
         for (index, event) in events.iter().enumerate() {
             let is_last = matches!(end, Some(Ok(()))) && index + 1 == events.len();
-            let write = |out: &mut Vec<u8>| event.encode_for(history_length, is_last, self.wire.version(), out);
+            let write = |out: &mut Vec<u8>| event.encode_for(history, is_last, self.wire.version(), out);
             sse::encode(&mut out, |out| self.wire.write_result(out, write));
         }
         match end {

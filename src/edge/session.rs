@@ -12,7 +12,7 @@ use super::request::{ClientChain, receive, shown};
 use crate::broker::delegation::{Invocation, Operation};
 use crate::broker::{Broker, Caller};
 use crate::model::{Lease, Principal, Refusal};
-use crate::protocol::{Error, check_depth};
+use crate::protocol::{Error, check_json};
 use crate::rooms::Rooms;
 use crate::upstream::LEGATE_CHAIN;
 use crate::vault::hide_run_tokens_in_text;
@@ -61,7 +61,7 @@ impl Session {
             (self.caller().await?, self.broker.budget.lease(), self.broker.directory.load_full());
         let limits = &directory.config.limits;
         lease.try_grow(params.len(), limits.max_buffered.0)?;
-        check_depth(params.as_bytes(), limits.max_json_depth)?;
+        check_json(params, limits.max_json_depth)?;
         let invocation = Invocation {
             broker: self.broker.clone(),
             caller,

@@ -5,6 +5,9 @@ use std::ops::{Add, Sub};
 use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
+use jiff::fmt::StdFmtWrite;
+use jiff::fmt::temporal::DateTimePrinter;
+
 /// Milliseconds since 1970, written in RFC 3339 with `Z`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Timestamp(i64);
@@ -20,6 +23,13 @@ impl Timestamp {
 
     pub const fn millis(self) -> i64 {
         self.0
+    }
+
+    /// Its text, without the cost of a formatter.
+    pub(crate) fn write(self, out: impl jiff::fmt::Write) {
+        const PRINTER: DateTimePrinter = DateTimePrinter::new().precision(Some(3));
+        let _ =
+            PRINTER.print_timestamp(&jiff::Timestamp::from_millisecond(self.0).unwrap_or(jiff::Timestamp::MAX), out);
     }
 
     /// Zero if `earlier` is not earlier.
@@ -56,7 +66,8 @@ impl FromStr for Timestamp {
 
 impl fmt::Display for Timestamp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:.3}", jiff::Timestamp::from_millisecond(self.0).unwrap_or(jiff::Timestamp::MAX))
+        self.write(StdFmtWrite(f));
+        Ok(())
     }
 }
 

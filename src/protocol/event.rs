@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use compact_str::format_compact;
-use serde::de::{Deserialize, Deserializer, Error as _, IgnoredAny};
+use serde::de::{Deserialize, Deserializer, Error as _};
+use serde_json::value::RawValue;
 
 use super::json::{self, Writer, non_empty, wire_object};
 use super::message::WireMessage;
-use super::{Artifact, Encode, Fields, Message, Parts, Role, Status, Task, Text, Version};
-
-pub const WHOLE_HISTORY: Option<usize> = Some(usize::MAX);
+use super::{
+    Artifact, Decode, Encode, Fields, Flaw, History, Message, Parts, Reader, Role, Status, Task, Text, Version,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
@@ -44,7 +45,7 @@ wire_object! {
     struct WireEvent("a task, a message or an update") {
         wrapped: Option<Event> = "task" | "statusUpdate" | "status_update" | "artifactUpdate" | "artifact_update",
         message: Option<Message> = "message",
-        _tags: IgnoredAny = "kind" | "final",
+        _tags: () = "kind" | "final",
         id: Option<Text> = "id",
         task_id: Option<Text> = "taskId" | "task_id",
         context_id: Option<Text> = "contextId" | "context_id",
@@ -88,9 +89,8 @@ impl WireEvent {
                 extra.insert_object("metadata", &metadata);
                 let (task_id, context_id) = (Some(task_id), Some(context_id));
                 let Self { message_id, role, parts, reference_task_ids, .. } = self;
-                let _kind = IgnoredAny;
                 let wire =
-                    WireMessage { _kind, message_id, context_id, task_id, role, parts, reference_task_ids, extra };
+                    WireMessage { _kind: (), message_id, context_id, task_id, role, parts, reference_task_ids, extra };
                 Some(Event::Message(wire.into()))
             }
             _ => self.message.map(Event::Message),
@@ -106,10 +106,17 @@ fn keep_artifact(task: &mut Task, mut artifact: Artifact) {
     task.artifacts.insert(artifact.artifact_id.clone(), artifact);
 }
 
+impl Decode<'_> for Event {
+    fn decode(json: &mut Reader<'_>) -> Result<Self, Flaw> {
+        let event = json.read::<WireEvent>()?.into_event();
+        event.ok_or_else(|| Flaw::new("expected a task, a message, a status update or an artifact update"))
+    }
+}
+
+/// From JSON that the gateway wrote.
 impl<'de> Deserialize<'de> for Event {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let event = WireEvent::deserialize(deserializer)?.into_event();
-        event.ok_or_else(|| D::Error::custom("expected a task, a message, a status update or an artifact update"))
+        Reader::own(Box::<RawValue>::deserialize(deserializer)?.get()).whole().map_err(D::Error::custom)
     }
 }
 
@@ -158,7 +165,7 @@ impl Event {
     }
 
     /// Writes it as one of a stream. 0.3 marks the status update after which the stream closes.
-    pub fn encode_for(&self, history_length: Option<usize>, is_last: bool, version: Version, out: &mut Vec<u8>) {
+    pub fn encode_for(&self, history: History, is_last: bool, version: Version, out: &mut Vec<u8>) {
         let name = match self {
             Self::Task(_) => "task",
             Self::Message(_) => "message",
@@ -166,9 +173,7 @@ impl Event {
             Self::Artifact(_) => "artifactUpdate",
         };
         let body = |out: &mut Vec<u8>| match self {
-            Self::Task(task) => {
-                task.encode_part(history_length.or_else(|| Some(task.usual_history_length())), None, version, out)
-            }
+            Self::Task(task) => task.encode_part(history, None, version, out),
             Self::Message(message) => message.encode(version, out),
             Self::Status(update) => json::object(out, |out| update.encode(is_last, version, out)),
             Self::Artifact(update) => json::object(out, |out| update.encode(version, out)),
@@ -182,15 +187,15 @@ impl Event {
 
 impl Encode for Event {
     fn encode(&self, version: Version, out: &mut Vec<u8>) {
-        self.encode_for(WHOLE_HISTORY, self.status().is_some_and(|status| status.state.ends_run()), version, out);
+        self.encode_for(History::Whole, self.status().is_some_and(|status| status.state.ends_run()), version, out);
     }
 }
 
 impl StatusUpdate {
     fn encode(&self, is_last: bool, version: Version, out: &mut Writer<'_>) {
         out.kind(version, "status-update");
-        out.put("taskId", &self.task_id);
-        out.put("contextId", &self.context_id);
+        out.text("taskId", &self.task_id);
+        out.text("contextId", &self.context_id);
         self.status.encode(version, out.member("status"));
         out.put_some("final", version.pick(None, Some(is_last)));
         out.nested("metadata", &self.metadata);
@@ -201,8 +206,8 @@ impl StatusUpdate {
 impl ArtifactUpdate {
     fn encode(&self, version: Version, out: &mut Writer<'_>) {
         out.kind(version, "artifact-update");
-        out.put("taskId", &self.task_id);
-        out.put("contextId", &self.context_id);
+        out.text("taskId", &self.task_id);
+        out.text("contextId", &self.context_id);
         self.artifact.encode(version, out.member("artifact"));
         out.put_some("append", self.append.then_some(true));
         out.put_some("lastChunk", self.last_chunk.then_some(true));

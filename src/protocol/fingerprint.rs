@@ -82,9 +82,12 @@ fn text(quoted: &[u8]) -> u128 {
         }
     }
 
-    serde_json::Deserializer::from_slice(quoted)
-        .deserialize_bytes(Unescaped)
-        .unwrap_or_else(|_| hash(Kind::Literal, quoted))
+    match quoted {
+        [b'"', plain @ .., b'"'] if memchr::memchr(b'\\', plain).is_none() => hash(Kind::Text, plain),
+        _ => serde_json::Deserializer::from_slice(quoted)
+            .deserialize_bytes(Unescaped)
+            .unwrap_or_else(|_| hash(Kind::Literal, quoted)),
+    }
 }
 
 /// `1.0` is `1`. Integers stay as they are, since large ones that differ could be the same double.

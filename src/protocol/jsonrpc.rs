@@ -1,13 +1,11 @@
 //! The JSON-RPC envelope, toward callers and toward agents.
 
-use std::sync::LazyLock;
+use std::borrow::Cow;
 
-use memchr::memmem::Finder;
 use serde_json::value::RawValue;
 
-use super::json::{self, Name, Present, wire_object};
-use super::request::WireSend;
-use super::{Code, Error, Operation, ProtocolError, Request, Version};
+use super::json::{self, Raw, Serde};
+use super::{Code, Decode, Error, Flaw, Operation, ProtocolError, Reader, Request, Version};
 
 /// Each operation's method in 1.0 and in 0.3. 0.3 has no JSON-RPC method to list tasks, but its SDKs use this name.
 const METHODS: [(Operation, &str, &str); 11] = [
@@ -36,19 +34,19 @@ pub struct Envelope {
     pub streams: bool,
 }
 
-wire_object! {
-    struct WireCall<'a, P>("one JSON-RPC request object") {
-        jsonrpc: Option<&'a RawValue> = "jsonrpc",
-        id: Present<'a> = "id",
-        method: Option<&'a RawValue> = "method",
-        params: P = "params",
-    }
+#[derive(Default)]
+struct WireCall<'a> {
+    jsonrpc: Option<Raw<'a>>,
+    id: Option<Raw<'a>>,
+    method: Option<Cow<'a, str>>,
+    params: Option<Raw<'a>>,
+    /// What `params` says, if the method came before it and it is right. So a large message is read only once.
+    request: Option<Request>,
 }
 
-#[derive(serde::Deserialize)]
 struct WireAnswer<T> {
     result: Option<T>,
-    error: Option<WireError>,
+    error: Option<Serde<WireError>>,
 }
 
 #[derive(serde::Deserialize)]
@@ -76,51 +74,66 @@ fn read_call(
     max_depth: usize,
     envelope: &mut Envelope,
 ) -> Result<Request, ProtocolError> {
-    static MESSAGE: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(b"\"message\""));
-
     let text = json::checked_text(body)?;
-    // A message may be large, so it is read in one pass with its envelope. Whatever that leaves in doubt is read in two.
-    if MESSAGE.find(body).is_some()
-        && let Ok(call) = json::from_outside::<WireCall<Option<WireSend>>>(text)
-        && let operation @ (Operation::SendMessage | Operation::SendStreamingMessage) =
-            call.open(stated_version, envelope)?
-    {
-        json::check_depth(body, max_depth)?;
-        return call.params.unwrap_or_default().into_request(operation, envelope.version);
-    }
-    let call: WireCall<Option<&RawValue>> =
-        json::from_outside(text).map_err(|_| match serde_json::from_str::<&RawValue>(text) {
-            Ok(_) => invalid("the body must be one JSON-RPC request object; batches are not supported"),
-            Err(cause) => Code::Parse.error(format!("Invalid JSON: {cause}")),
-        })?;
+    let mut json = Reader::outside(text, max_depth);
+    let Ok(call) = json.read::<WireCall>().and_then(|call| json.end().map(|()| call)) else {
+        json::check_json(text, usize::MAX)?;
+        return Err(invalid("the body must be one JSON-RPC request object; batches are not supported"));
+    };
     let operation = call.open(stated_version, envelope)?;
-    json::check_depth(body, max_depth)?;
-    Request::decode(operation, envelope.version, call.params.map_or("{}", RawValue::get))
+    json.check_depth().map_err(|flaw| invalid(&flaw.to_string()))?;
+    let params = call.params.map(Raw::get).filter(|params| *params != "null").unwrap_or("{}");
+    call.request.map_or_else(|| Request::decode(operation, envelope.version, params, max_depth), Ok)
 }
 
 fn invalid(cause: &str) -> ProtocolError {
     Code::InvalidRequest.error(format!("Invalid request: {cause}"))
 }
 
-impl<P> WireCall<'_, P> {
+impl<'a> Decode<'a> for WireCall<'a> {
+    fn decode(json: &mut Reader<'a>) -> Result<Self, Flaw> {
+        let mut call = Self::default();
+        json.object("an object", |name, json| {
+            match name {
+                "jsonrpc" => call.jsonrpc = Some(json.read()?),
+                "id" => call.id = Some(json.read()?),
+                "method" => (call.method, call.request) = (json.attempt(|json| json.read().ok())?.1, None),
+                "params" => {
+                    let known = call.operation();
+                    let (params, request) = json.attempt(|json| Request::read(known?.0, known?.1, json).ok())?;
+                    (call.params, call.request) = (Some(params), request);
+                }
+                _ => json.read()?,
+            }
+            Ok(())
+        })?;
+        Ok(call)
+    }
+}
+
+impl WireCall<'_> {
+    fn operation(&self) -> Option<(Operation, Version)> {
+        let method = self.method.as_deref()?;
+        let (operation, v1_0, _) = METHODS.iter().find(|(_, v1_0, v0_3)| method == *v1_0 || method == *v0_3)?;
+        Some((*operation, if method == *v1_0 { Version::V1_0 } else { Version::V0_3 }))
+    }
+
     /// Fills in as much of `envelope` as is right, so that an error, too, can be answered in kind.
     fn open(&self, stated_version: Option<&str>, envelope: &mut Envelope) -> Result<Operation, ProtocolError> {
-        let id = self.id.0.map_or("null", RawValue::get);
+        let id = self.id.map_or("null", Raw::get);
         if id.starts_with(['{', '[', 't', 'f']) || id.len() > LONGEST_ID {
             return Err(invalid("id must be a number, or a string of at most 1024 bytes"));
         }
         envelope.id = id.into();
-        if self.jsonrpc.map(RawValue::get) != Some("\"2.0\"") {
+        if self.jsonrpc.map(Raw::get) != Some("\"2.0\"") {
             return Err(invalid("jsonrpc must be \"2.0\""));
         }
-        let method = self.method.and_then(|method| serde_json::from_str(method.get()).ok());
-        let Name(method) = method.ok_or_else(|| invalid("method must be a string"))?;
-        let found = METHODS.iter().find(|(_, v1_0, v0_3)| method == *v1_0 || method == *v0_3);
-        envelope.streams = found.is_some_and(|(operation, ..)| operation.streams());
-        envelope.version =
-            if found.is_some_and(|(_, _, v0_3)| method == *v0_3) { Version::V0_3 } else { Version::V1_0 };
+        let (method, found) =
+            (self.method.as_ref().ok_or_else(|| invalid("method must be a string"))?, self.operation());
+        envelope.streams = found.is_some_and(|(operation, _)| operation.streams());
+        envelope.version = found.map_or(Version::V1_0, |(_, version)| version);
         Version::check_stated(stated_version)?;
-        found.map(|(operation, ..)| *operation).ok_or_else(|| {
+        found.map(|(operation, _)| operation).ok_or_else(|| {
             Code::MethodNotFound.error(format!("Method not found: {:?}", method.chars().take(100).collect::<String>()))
         })
     }
@@ -171,21 +184,33 @@ pub fn encode_call(operation: Operation, version: Version, params: impl FnOnce(&
     let (_, v1_0, v0_3) = METHODS[operation as usize];
     let mut out = Vec::with_capacity(256);
     json::object(&mut out, |out| {
-        out.put("jsonrpc", "2.0");
-        out.put("id", &1);
-        out.put("method", version.pick(v1_0, v0_3));
+        out.member("jsonrpc").extend_from_slice(b"\"2.0\"");
+        out.member("id").push(b'1');
+        out.text("method", version.pick(v1_0, v0_3));
         params(out.member("params"));
     });
     out
 }
 
 /// Reads an agent's answer, or one event of its stream. The outer error says why it is neither result nor error.
-pub fn decode_answer<T: for<'a> serde::Deserialize<'a>>(json: &[u8]) -> Result<Result<T, ProtocolError>, String> {
-    match json::parse_answer(json)? {
-        WireAnswer { error: Some(WireError { code, message, data }), .. } => {
+pub fn decode_answer<T: for<'a> Decode<'a>>(json: &[u8], max_depth: usize) -> Result<Result<T, ProtocolError>, String> {
+    match json::from_agent(json, max_depth)? {
+        WireAnswer { error: Some(Serde(WireError { code, message, data })), .. } => {
             Ok(Err(ProtocolError { code, message: message.unwrap_or_default(), data }))
         }
         WireAnswer { result: Some(result), .. } => Ok(Ok(result)),
         _ => Err("it has neither a result nor an error".into()),
+    }
+}
+
+impl<'a, T: Decode<'a>> Decode<'a> for WireAnswer<T> {
+    fn decode(json: &mut Reader<'a>) -> Result<Self, Flaw> {
+        let mut answer = Self { result: None, error: None };
+        json.object("a JSON-RPC response", |name, json| match name {
+            "result" => json.read().map(|result| answer.result = result),
+            "error" => json.read().map(|error| answer.error = error),
+            _ => json.read(),
+        })?;
+        Ok(answer)
     }
 }

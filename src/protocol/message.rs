@@ -1,9 +1,9 @@
 //! One turn of a conversation.
 
-use serde::de::{Deserialize, Deserializer, Error as _, IgnoredAny};
+use xxhash_rust::xxh3::xxh3_128;
 
-use super::json::{self, non_empty, wire_object};
-use super::{Encode, Fields, Parts, Text, Version};
+use super::json::{self, Raw, non_empty, wire_object};
+use super::{Decode, Encode, Fields, Flaw, Parts, Reader, Text, Version};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Message {
@@ -25,7 +25,7 @@ pub enum Role {
 
 wire_object! {
     pub(super) struct WireMessage("a message") {
-        _kind: IgnoredAny = "kind",
+        _kind: () = "kind",
         message_id: Option<Text> = "messageId" | "message_id",
         context_id: Option<Text> = "contextId" | "context_id",
         task_id: Option<Text> = "taskId" | "task_id",
@@ -43,19 +43,27 @@ impl Message {
     }
 
     pub(crate) fn edit_metadata(&mut self, edit: impl FnOnce(&mut Fields)) {
-        let given = self.extra.remove("metadata").and_then(|given| json::from_outside(given.get()).ok());
-        let mut metadata = given.unwrap_or_default();
+        let mut metadata = self.extra.raw("metadata").and_then(Raw::read).unwrap_or_default();
+        self.extra.remove("metadata");
         edit(&mut metadata);
         self.extra.insert_object("metadata", &metadata);
     }
 
     /// The same for any two texts that mean the same message.
-    pub(crate) fn fingerprint(&self) -> [u128; 2] {
+    pub(crate) fn fingerprint(&self) -> [u128; 3] {
         let Self { message_id, context_id, task_id, role, parts, reference_task_ids, extra } = self;
         let mut rest = Vec::with_capacity(256);
-        json::value(&mut rest, &(message_id, context_id, task_id, *role as u8, reference_task_ids));
-        json::object(&mut rest, |out| out.fields(extra));
-        [parts.fingerprint(), super::fingerprint::fingerprint(&rest)]
+        if !extra.is_empty() {
+            json::object(&mut rest, |out| out.fields(extra));
+        }
+        let carried = super::fingerprint::fingerprint(&rest);
+        rest.clear();
+        rest.push(*role as u8);
+        let ids = [Some(message_id), context_id.as_ref(), task_id.as_ref()].into_iter();
+        for id in ids.chain(reference_task_ids.iter().map(Some)) {
+            json::string(&mut rest, id.map_or("", Text::as_str));
+        }
+        [parts.fingerprint(), carried, xxh3_128(&rest)]
     }
 
     pub(super) fn size(&self) -> usize {
@@ -102,10 +110,10 @@ impl From<WireMessage> for Message {
     }
 }
 
-impl<'de> Deserialize<'de> for Message {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        json::count_node()?;
-        WireMessage::deserialize(deserializer).map(Self::from)
+impl Decode<'_> for Message {
+    fn decode(json: &mut Reader<'_>) -> Result<Self, Flaw> {
+        json.count_node()?;
+        json.read::<WireMessage>().map(Self::from)
     }
 }
 
@@ -118,10 +126,10 @@ impl Encode for Message {
         out.reserve(self.size() + 128);
         json::object(out, |out| {
             out.kind(version, "message");
-            out.put("messageId", &self.message_id);
-            out.put_some("contextId", self.context_id.as_ref());
-            out.put_some("taskId", self.task_id.as_ref());
-            out.put("role", role);
+            out.text("messageId", &self.message_id);
+            out.text_some("contextId", self.context_id.as_deref());
+            out.text_some("taskId", self.task_id.as_deref());
+            out.text("role", role);
             self.parts.encode(version, out.member("parts"));
             out.put_some("referenceTaskIds", Some(&self.reference_task_ids).filter(|ids| !ids.is_empty()));
             out.fields(&self.extra);
@@ -129,13 +137,13 @@ impl Encode for Message {
     }
 }
 
-impl<'de> Deserialize<'de> for Role {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+impl Decode<'_> for Role {
+    fn decode(json: &mut Reader<'_>) -> Result<Self, Flaw> {
         // Protobuf's JSON allows an enum's number in place of its name.
-        match <&serde_json::value::RawValue>::deserialize(deserializer)?.get() {
+        match json.read::<Raw>()?.get() {
             r#""ROLE_USER""# | r#""user""# | "1" => Ok(Self::User),
             r#""ROLE_AGENT""# | r#""agent""# | "2" => Ok(Self::Agent),
-            _ => Err(D::Error::custom("expected ROLE_USER or ROLE_AGENT (in 0.3: user or agent)")),
+            _ => Err(Flaw::new("expected ROLE_USER or ROLE_AGENT (in 0.3: user or agent)")),
         }
     }
 }

@@ -26,9 +26,9 @@ pub use card::{
     AgentCard, CardError, Interface, MOST_SIGNATURES, PRICE_EXTENSION, Presentation, Signature, signed_form,
 };
 pub use error::{Code, Error, ProtocolError};
-pub use event::{ArtifactUpdate, Event, StatusUpdate, WHOLE_HISTORY};
-pub use json::{Encode, Fields, Text, is_nested_deeper};
-pub(crate) use json::{check_depth, has_more_values, quote_large_integers};
+pub use event::{ArtifactUpdate, Event, StatusUpdate};
+pub use json::{Decode, Encode, Fields, Flaw, Reader, Text};
+pub(crate) use json::{check_json, has_more_values, quote_large_integers, read_own};
 pub(crate) use message::random_id;
 pub use message::{Message, Role};
 pub use parts::Parts;
@@ -36,5 +36,5 @@ pub use progress::KnownMessages;
 pub use push::{PushAuthentication, PushConfig};
 pub(crate) use request::encode_query;
 pub use request::{Answer, ListQuery, Operation, Request, SendRequest, TaskPage, TaskView};
-pub use task::{Artifact, Status, Task, TaskState};
+pub use task::{Artifact, History, Status, Task, TaskState};
 pub use version::{Binding, Version};

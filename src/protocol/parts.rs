@@ -1,14 +1,12 @@
 //! The content of a message or an artifact.
 
 use std::borrow::Cow;
-use std::fmt;
 use std::sync::Arc;
 
-use serde::de::{Deserialize, Deserializer, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::json::{self, Name, Present, wire_object};
-use super::{Encode, Fields, Version};
+use super::json::{self, Present, Raw, wire_object};
+use super::{Decode, Encode, Fields, Flaw, Reader, Version};
 
 /// 0.3 allows only objects as data. The official SDKs wrap other values as `{"value": …}` under this mark.
 const WRAPPED_DATA_MARK: &str = "data_part_compat";
@@ -26,24 +24,24 @@ pub struct Parts {
 
 wire_object! {
     struct WirePart<'a>("a part") {
-        kind: Option<Name<'a>> = "kind",
-        text: Option<&'a RawValue> = "text",
-        raw: Option<&'a RawValue> = "raw",
-        url: Option<&'a RawValue> = "url",
+        kind: Option<Cow<'a, str>> = "kind",
+        text: Option<Raw<'a>> = "text",
+        raw: Option<Raw<'a>> = "raw",
+        url: Option<Raw<'a>> = "url",
         data: Present<'a> = "data",
         file: Option<WireFile<'a>> = "file",
-        filename: Option<&'a RawValue> = "filename",
-        media_type: Option<&'a RawValue> = "mediaType" | "media_type",
-        metadata: Option<&'a RawValue> = "metadata",
+        filename: Option<Raw<'a>> = "filename",
+        media_type: Option<Raw<'a>> = "mediaType" | "media_type",
+        metadata: Option<Raw<'a>> = "metadata",
     }
 }
 
 wire_object! {
     struct WireFile<'a>("a file") {
-        bytes: Option<&'a RawValue> = "bytes",
-        uri: Option<&'a RawValue> = "uri",
-        name: Option<&'a RawValue> = "name",
-        mime_type: Option<&'a RawValue> = "mimeType" | "mime_type",
+        bytes: Option<Raw<'a>> = "bytes",
+        uri: Option<Raw<'a>> = "uri",
+        name: Option<Raw<'a>> = "name",
+        mime_type: Option<Raw<'a>> = "mimeType" | "mime_type",
     }
 }
 
@@ -51,26 +49,31 @@ impl Parts {
     /// One text part.
     pub fn text(text: &str) -> Self {
         let mut json = Vec::with_capacity(text.len() + 16);
-        json::object(&mut json, |part| part.put("text", text));
+        json::object(&mut json, |part| part.text("text", text));
         Self::of(json)
     }
 
     /// One part with this JSON as its data.
     pub fn data(data: &RawValue) -> Self {
-        let mut parts = Self::default();
-        parts.push(WirePart { data: Present(Some(data)), ..WirePart::default() });
-        parts
+        let mut json = Vec::with_capacity(data.get().len() + NAME_BYTES);
+        json::object(&mut json, |part| part.put("data", data));
+        Self::of(json)
     }
 
     /// One file, whose content is given in base64.
     pub fn file(name: Option<&str>, media_type: Option<&str>, base64: &str) -> Self {
         let mut json = Vec::with_capacity(base64.len() + 128);
         json::object(&mut json, |part| {
-            part.put("raw", base64);
+            part.text("raw", base64);
             part.put_some("filename", name);
             part.put_some("mediaType", media_type);
         });
         Self::of(json)
+    }
+
+    /// A list of parts in any version.
+    pub fn from_json(json: &str) -> Result<Self, Flaw> {
+        Reader::own(json).whole()
     }
 
     /// The data of the first part that has any.
@@ -85,13 +88,9 @@ impl Parts {
         let mut has = false;
         self.for_each(|part| {
             // One that cannot be read is not known to lack it.
-            let members = part
-                .data
-                .0
-                .filter(|data| data.get().starts_with('{'))
-                .map(|data| json::from_outside::<Fields>(data.get()));
+            let members = part.data.0.filter(|data| data.get().starts_with('{')).map(Raw::read::<Fields>);
             has |= members.is_some_and(|read| {
-                read.ok().is_none_or(|members| members.iter().any(|(its, _)| its.eq_ignore_ascii_case(name)))
+                read.is_none_or(|members| members.iter().any(|(its, _)| its.eq_ignore_ascii_case(name)))
             });
         });
         has
@@ -119,8 +118,7 @@ impl Parts {
     }
 
     pub fn count(&self) -> usize {
-        serde_json::from_slice::<Vec<serde::de::IgnoredAny>>(&self.to_json(Version::V1_0))
-            .map_or(0, |parts| parts.len())
+        json::read_own::<()>(self.json()).map_while(Result::ok).count()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -138,14 +136,14 @@ impl Parts {
     /// The text parts, joined.
     pub fn to_text(&self) -> String {
         let mut text = String::new();
-        self.for_each(|part| text.extend(part.text.and_then(|raw| serde_json::from_str::<String>(raw.get()).ok())));
+        self.for_each(|part| text.extend(part.text.and_then(Raw::read::<Cow<str>>)));
         text
     }
 
     /// For a person to read: text as it is, data as JSON, and a line for each file.
     pub fn describe(&self) -> String {
         let mut lines = String::new();
-        let string = |raw: Option<&RawValue>| raw.and_then(|raw| serde_json::from_str::<String>(raw.get()).ok());
+        let string = |raw: Option<Raw>| raw.and_then(Raw::read::<String>);
         self.for_each(|part| match (string(part.text), part.data.0) {
             (Some(text), _) => lines += &text,
             (None, Some(data)) => lines.extend([data.get(), "\n"]),
@@ -193,14 +191,8 @@ impl Parts {
         json
     }
 
-    fn for_each(&self, mut visit: impl FnMut(WirePart<'_>)) {
-        let mut rest = self.json();
-        loop {
-            let mut parts = serde_json::Deserializer::from_slice(rest).into_iter();
-            let Some(Ok(part)) = parts.next() else { return };
-            visit(part);
-            rest = rest.get(parts.byte_offset() + 1..).unwrap_or_default();
-        }
+    fn for_each(&self, visit: impl FnMut(WirePart<'_>)) {
+        json::read_own(self.json()).map_while(Result::ok).for_each(visit);
     }
 
     fn push(&mut self, mut part: WirePart<'_>) {
@@ -218,64 +210,68 @@ impl Parts {
 
         let sized = contents.clone().map(|(_, content)| content).chain(data).chain(part.metadata);
         json::object(self.room_for_next(sized.map(|value| value.get().len() + NAME_BYTES).sum()), |out| {
-            contents.for_each(|(name, content)| out.put(name, content));
-            if let Some((data, metadata)) = &unwrapped {
-                out.put("data", data);
+            contents.for_each(|(name, content)| out.raw(name, Some(content)));
+            if let Some((wrapper, metadata)) = &unwrapped {
+                out.raw("data", wrapper.raw("value"));
                 out.nested("metadata", metadata);
             } else {
-                out.put_some("data", data);
-                out.put_some("metadata", part.metadata);
+                out.raw("data", data);
+                out.raw("metadata", part.metadata);
             }
-            out.put_some("filename", part.filename.or(file.name));
-            out.put_some("mediaType", part.media_type.or(file.mime_type));
+            out.raw("filename", part.filename.or(file.name));
+            out.raw("mediaType", part.media_type.or(file.mime_type));
             out.nested("file", &file.extra);
             out.fields(&part.extra);
         });
     }
 }
 
-fn unwrap_data((data, metadata): (&RawValue, &RawValue)) -> Option<(Box<RawValue>, Fields)> {
-    let mut metadata: Fields = serde_json::from_str(metadata.get()).ok()?;
-    metadata.remove(WRAPPED_DATA_MARK).filter(|mark| mark.get() == "true")?;
-    Some((serde_json::from_str::<Fields>(data.get()).ok()?.remove("value")?, metadata))
+/// The wrapper, and the metadata without its mark.
+fn unwrap_data((data, metadata): (Raw<'_>, Raw<'_>)) -> Option<(Fields, Fields)> {
+    let mut metadata: Fields = metadata.read()?;
+    metadata.remove(WRAPPED_DATA_MARK).filter(|mark| &**mark == "true")?;
+    Some((data.read().filter(|wrapper: &Fields| wrapper.get("value").is_some())?, metadata))
 }
 
 fn encode_v0_3(part: WirePart<'_>, out: &mut Vec<u8>) {
     json::object(out, |out| {
-        let mut metadata = part.metadata.filter(|raw| raw.get().starts_with('{')).map(Cow::Borrowed);
-        let file_extra = part.file.map(|file| file.extra).unwrap_or_default();
+        let metadata = part.metadata.filter(|raw| raw.get().starts_with('{'));
+        let (file_extra, mut is_wrapped) = (part.file.map(|file| file.extra).unwrap_or_default(), false);
         if part.raw.is_some() || part.url.is_some() {
-            out.put("kind", "file");
+            out.text("kind", "file");
             json::object(out.member("file"), |file| {
-                file.put_some("bytes", part.raw);
-                file.put_some("uri", part.url);
-                file.put_some("name", part.filename);
-                file.put_some("mimeType", part.media_type);
+                file.raw("bytes", part.raw);
+                file.raw("uri", part.url);
+                file.raw("name", part.filename);
+                file.raw("mimeType", part.media_type);
                 file.fields(&file_extra);
             });
         } else {
-            out.put("kind", if part.data.0.is_some() { "data" } else { "text" });
+            out.text("kind", if part.data.0.is_some() { "data" } else { "text" });
             match (part.data.0, part.text) {
-                (Some(data), _) if data.get().starts_with('{') => out.put("data", data),
+                (Some(data), _) if data.get().starts_with('{') => out.raw("data", Some(data)),
                 (Some(data), _) => {
-                    json::object(out.member("data"), |wrapper| wrapper.put("value", data));
-                    metadata = with_wrapped_mark(metadata.as_deref()).map(Cow::Owned);
+                    json::object(out.member("data"), |wrapper| wrapper.raw("value", Some(data)));
+                    is_wrapped = true;
                 }
-                (None, Some(text)) => out.put("text", text),
-                (None, None) => out.put("text", ""),
+                (None, Some(text)) => out.raw("text", Some(text)),
+                (None, None) => out.text("text", ""),
             }
-            out.put_some("filename", part.filename);
-            out.put_some("mediaType", part.media_type);
+            out.raw("filename", part.filename);
+            out.raw("mediaType", part.media_type);
         }
-        out.put_some("metadata", metadata);
+        match is_wrapped {
+            true => out.member("metadata").extend_from_slice(with_wrapped_mark(metadata).as_bytes()),
+            false => out.raw("metadata", metadata),
+        }
         out.fields(&part.extra);
     });
 }
 
-fn with_wrapped_mark(metadata: Option<&RawValue>) -> Option<Box<RawValue>> {
+fn with_wrapped_mark(metadata: Option<Raw<'_>>) -> String {
     let members = metadata.and_then(|raw| raw.get().strip_prefix('{')?.strip_suffix('}')).unwrap_or_default().trim();
     let comma = if members.is_empty() { "" } else { "," };
-    RawValue::from_string(format!("{{{members}{comma}\"{WRAPPED_DATA_MARK}\":true}}")).ok()
+    format!("{{{members}{comma}\"{WRAPPED_DATA_MARK}\":true}}")
 }
 
 impl Encode for Parts {
@@ -306,26 +302,10 @@ impl From<String> for Parts {
     }
 }
 
-impl<'de> Deserialize<'de> for Parts {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct List;
-
-        impl<'de> Visitor<'de> for List {
-            type Value = Parts;
-
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("a list of parts")
-            }
-
-            fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Parts, A::Error> {
-                let mut parts = Parts::default();
-                while let Some(part) = list.next_element()? {
-                    parts.push(part);
-                }
-                Ok(parts)
-            }
-        }
-
-        deserializer.deserialize_seq(List)
+impl Decode<'_> for Parts {
+    fn decode(json: &mut Reader<'_>) -> Result<Self, Flaw> {
+        let mut parts = Self::default();
+        json.array("a list of parts", |json| json.read().map(|part| parts.push(part)))?;
+        Ok(parts)
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::json::{self, non_empty, wire_object};
+use super::json::{self, Serde, non_empty, wire_object};
 use super::{Encode, Text, Version};
 
 /// It has no `Debug`, because it holds credentials.
@@ -30,7 +30,7 @@ wire_object! {
         task_id: Option<Text> = "taskId" | "task_id",
         url: Option<String> = "url",
         token: Option<String> = "token",
-        authentication: Option<WireAuthentication> = "authentication",
+        authentication: Option<Serde<WireAuthentication>> = "authentication",
     }
 }
 
@@ -45,7 +45,7 @@ impl WirePushConfig {
     pub(super) fn checked(mut self, version: Version) -> Result<PushConfig, String> {
         let task_id = non_empty(self.task_id.take()).unwrap_or_default();
         let wire = self.nested.take().map_or(self, |nested| *nested);
-        let authentication = wire.authentication.map(|given| {
+        let authentication = wire.authentication.map(|Serde(given)| {
             let scheme = given.scheme.or(given.schemes.into_iter().flatten().next()).filter(|name| !name.is_empty());
             let scheme = scheme.ok_or("the push notification config's authentication needs a scheme")?;
             Ok::<_, String>(PushAuthentication {

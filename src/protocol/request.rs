@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use serde::de::{Deserialize, Deserializer, Error as _, IgnoredAny};
-use serde_json::value::RawValue;
-
-use super::json::{self, non_empty, wire_object};
+use super::json::{self, Raw, Serde, non_empty, wire_object};
 use super::message::WireMessage;
 use super::push::WirePushConfig;
-use super::{Code, Encode, Event, Fields, Message, ProtocolError, PushConfig, Task, TaskState, Text, Version};
+use super::{
+    Code, Decode, Encode, Event, Fields, Flaw, History, Message, ProtocolError, PushConfig, Reader, Task, TaskState,
+    Text, Version,
+};
 use crate::model::Timestamp;
 
 const DEFAULT_PAGE_SIZE: usize = 50;
@@ -37,7 +37,7 @@ pub enum Request {
     Stream(Box<SendRequest>),
     GetTask {
         id: Text,
-        history_length: Option<usize>,
+        history: History,
     },
     ListTasks(ListQuery),
     CancelTask {
@@ -69,7 +69,7 @@ pub enum Request {
 pub struct SendRequest {
     pub message: Message,
     pub return_immediately: bool,
-    pub history_length: Option<usize>,
+    pub history: History,
     pub push_config: Option<PushConfig>,
     /// The rest of the configuration, such as `acceptedOutputModes`.
     pub configuration: Fields,
@@ -83,7 +83,7 @@ pub struct ListQuery {
     pub updated_since: Option<Timestamp>,
     pub page_size: usize,
     pub page_token: Option<Text>,
-    pub history_length: Option<usize>,
+    pub history: History,
     pub include_artifacts: bool,
 }
 
@@ -92,7 +92,7 @@ pub enum Answer {
     /// The task or message that a message led to.
     Sent {
         event: Event,
-        history_length: Option<usize>,
+        history: History,
     },
     Task(TaskView),
     Tasks(TaskPage),
@@ -105,7 +105,7 @@ pub enum Answer {
 
 pub struct TaskView {
     pub task: Arc<Task>,
-    pub history_length: Option<usize>,
+    pub history: History,
 }
 
 pub struct TaskPage {
@@ -117,26 +117,32 @@ pub struct TaskPage {
 }
 
 /// A number that is not negative. Protobuf's JSON allows it in quotes.
-pub(super) struct Count(usize);
+struct Count(usize);
 
-impl<'de> Deserialize<'de> for Count {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let text = <&RawValue>::deserialize(deserializer)?.get().trim_matches('"');
+impl Count {
+    fn into_history(self) -> History {
+        History::Last(self.0)
+    }
+}
+
+impl Decode<'_> for Count {
+    fn decode(json: &mut Reader<'_>) -> Result<Self, Flaw> {
+        let text = json.read::<Raw>()?.get().trim_matches('"');
         let whole = text.strip_suffix(".0").unwrap_or(text);
-        whole.parse().map(Self).map_err(|_| D::Error::custom("expected a whole number that is not negative"))
+        whole.parse().map(Self).map_err(|_| Flaw::new("expected a whole number that is not negative"))
     }
 }
 
 wire_object! {
-    pub(super) struct WireSend("an object") {
-        _tenant: IgnoredAny = "tenant",
+    struct WireSend("an object") {
+        _tenant: () = "tenant",
         message: Option<WireMessage> = "message",
         configuration: Option<WireConfiguration> = "configuration",
     }
 }
 
 wire_object! {
-    pub(super) struct WireConfiguration("an object") {
+    struct WireConfiguration("an object") {
         return_immediately: Option<bool> = "returnImmediately" | "return_immediately",
         blocking: Option<bool> = "blocking",
         history_length: Option<Count> = "historyLength" | "history_length",
@@ -147,14 +153,14 @@ wire_object! {
 
 wire_object! {
     struct WireQuery("an object") {
-        _tenant: IgnoredAny = "tenant",
+        _tenant: () = "tenant",
         id: Option<Text> = "id",
         task_id: Option<Text> = "taskId" | "task_id",
         config_id: Option<Text> = "pushNotificationConfigId" | "push_notification_config_id",
         history_length: Option<Count> = "historyLength" | "history_length",
         context_id: Option<Text> = "contextId" | "context_id",
         status: Option<TaskState> = "status",
-        updated_since: Option<Timestamp> = "statusTimestampAfter" | "status_timestamp_after",
+        updated_since: Option<Serde<Timestamp>> = "statusTimestampAfter" | "status_timestamp_after",
         page_size: Option<Count> = "pageSize" | "page_size",
         page_token: Option<Text> = "pageToken" | "page_token",
         include_artifacts: Option<bool> = "includeArtifacts" | "include_artifacts",
@@ -185,21 +191,31 @@ impl Request {
     }
 
     /// Reads an operation's parameters from their JSON.
-    pub fn decode(operation: Operation, version: Version, params: &str) -> Result<Self, ProtocolError> {
-        Self::read(operation, version, params).map_err(invalid_params)
+    pub fn decode(
+        operation: Operation,
+        version: Version,
+        params: &str,
+        max_depth: usize,
+    ) -> Result<Self, ProtocolError> {
+        let mut json = Reader::outside(params, max_depth);
+        let request = Self::read(operation, version, &mut json);
+        if request.is_err() || json.end().and(json.check_depth()).is_err() {
+            json::check_json(params, max_depth)?;
+        }
+        request.map_err(|cause| Code::InvalidParams.error(format!("Invalid params: {cause}")))
     }
 
-    fn read(operation: Operation, version: Version, params: &str) -> Result<Self, String> {
-        let query = || parse::<WireQuery>(params);
+    pub(super) fn read(operation: Operation, version: Version, json: &mut Reader<'_>) -> Result<Self, String> {
+        let mut query = || parse::<WireQuery>(json);
         Ok(match operation {
             Operation::SendMessage | Operation::SendStreamingMessage => {
-                parse::<WireSend>(params)?.checked(operation, version)?
+                parse::<WireSend>(json)?.checked(operation, version)?
             }
             Operation::GetTask => {
                 let query = query()?;
                 Self::GetTask {
                     id: required(query.id, "id")?,
-                    history_length: query.history_length.map(|count| count.0),
+                    history: query.history_length.map_or(History::Whole, Count::into_history),
                 }
             }
             Operation::ListTasks => Self::ListTasks(query()?.into_list()?),
@@ -212,7 +228,7 @@ impl Request {
                 Self::Subscribe { id: required(query()?.id, "id")?, through_interruptions: version == Version::V1_0 }
             }
             Operation::CreatePushConfig => {
-                let config = parse::<WirePushConfig>(params)?.checked(version)?;
+                let config = parse::<WirePushConfig>(json)?.checked(version)?;
                 required(Some(config.task_id.clone()), "taskId")?;
                 Self::CreatePushConfig(Box::new(config))
             }
@@ -225,21 +241,13 @@ impl Request {
                 let (task_id, id) = query()?.into_config_ids(version)?;
                 Self::DeletePushConfig { task_id, id: required(id, version.pick("id", "pushNotificationConfigId"))? }
             }
-            Operation::GetExtendedAgentCard => Self::GetExtendedAgentCard,
+            Operation::GetExtendedAgentCard => parse(json).map(|()| Self::GetExtendedAgentCard)?,
         })
     }
 }
 
-fn invalid_params(cause: String) -> ProtocolError {
-    Code::InvalidParams.error(format!("Invalid params: {cause}"))
-}
-
-fn parse<'a, T: Deserialize<'a>>(params: &'a str) -> Result<T, String> {
-    json::from_outside(params).map_err(|error| {
-        // The position counts from the start of the parameters, which would only mislead.
-        let text = error.to_string();
-        text.rsplit_once(" at line ").map_or(text.as_str(), |(cause, _)| cause).chars().take(400).collect()
-    })
+fn parse<'a, T: Decode<'a>>(json: &mut Reader<'a>) -> Result<T, String> {
+    json.read().map_err(|flaw| flaw.to_string())
 }
 
 fn required(id: Option<Text>, name: &str) -> Result<Text, String> {
@@ -269,10 +277,6 @@ fn refuse_lookalikes(extra: &Fields) -> Result<(), String> {
 }
 
 impl WireSend {
-    pub(super) fn into_request(self, operation: Operation, version: Version) -> Result<Request, ProtocolError> {
-        self.checked(operation, version).map_err(invalid_params)
-    }
-
     fn checked(self, operation: Operation, version: Version) -> Result<Request, String> {
         let message = self.message.ok_or("message is required")?.checked()?;
         if message.message_id.len().max(message.context_id.as_ref().map_or(0, Text::len)) > LONGEST_ID {
@@ -286,7 +290,7 @@ impl WireSend {
         let request = Box::new(SendRequest {
             message,
             return_immediately: configuration.return_immediately.unwrap_or(configuration.blocking == Some(false)),
-            history_length: configuration.history_length.map(|count| count.0),
+            history: configuration.history_length.map_or(History::AfterUpload, Count::into_history),
             push_config: configuration.push_config.map(|config| config.checked(version)).transpose()?,
             configuration: configuration.extra,
             extra: self.extra,
@@ -304,10 +308,10 @@ impl WireQuery {
         Ok(ListQuery {
             context_id: non_empty(self.context_id),
             state: self.status.filter(|state| *state != TaskState::Unknown),
-            updated_since: self.updated_since,
+            updated_since: self.updated_since.map(|Serde(time)| time),
             page_size,
             page_token: non_empty(self.page_token),
-            history_length: self.history_length.map(|count| count.0),
+            history: self.history_length.map_or(History::Whole, Count::into_history),
             include_artifacts: self.include_artifacts == Some(true),
         })
     }
@@ -324,7 +328,14 @@ impl SendRequest {
     /// A blocking request with no options.
     pub fn new(message: Message) -> Self {
         let (configuration, extra) = Default::default();
-        Self { message, return_immediately: false, history_length: None, push_config: None, configuration, extra }
+        Self {
+            message,
+            return_immediately: false,
+            history: History::AfterUpload,
+            push_config: None,
+            configuration,
+            extra,
+        }
     }
 
     /// The parameters for an agent. History and push are the gateway's own work, so it asks for neither.
@@ -336,7 +347,7 @@ impl SendRequest {
         out: &mut Vec<u8>,
     ) {
         json::object(out, |out| {
-            out.put_some("tenant", tenant);
+            out.text_some("tenant", tenant);
             self.message.encode(version, out.member("message"));
             if return_immediately || version == Version::V0_3 || !self.configuration.is_empty() {
                 json::object(out.member("configuration"), |out| {
@@ -365,11 +376,11 @@ impl Encode for Answer {
             json::array(out, configs, |item, out| item.encode(version, out))
         };
         match self {
-            Self::Sent { event, history_length } => event.encode_for(*history_length, true, version, out),
-            Self::Task(view) => view.task.encode_part(view.history_length, None, version, out),
+            Self::Sent { event, history } => event.encode_for(*history, true, version, out),
+            Self::Task(view) => view.task.encode_part(view.history, None, version, out),
             Self::Tasks(page) => json::object(out, |out| {
                 json::array(out.member("tasks"), &page.tasks, |view, out| {
-                    view.task.encode_part(view.history_length, Some(page.include_artifacts), version, out);
+                    view.task.encode_part(view.history, Some(page.include_artifacts), version, out);
                 });
                 out.put("nextPageToken", &page.next_page_token);
                 out.put("pageSize", &page.page_size);

@@ -3,12 +3,12 @@
 use http::Method;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde::Deserialize;
-use serde_json::value::{RawValue, to_raw_value};
+use serde_json::value::RawValue;
 use tonic::Code as Rpc;
 
 use super::error::Detail;
-use super::json::{self, Fields};
-use super::{Code, Error, Operation, ProtocolError, Request, Version};
+use super::json::{self, Fields, Serde};
+use super::{Code, Decode, Error, Operation, ProtocolError, Reader, Request, Version};
 
 pub const MEDIA_TYPE: &str = "application/a2a+json";
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
@@ -73,20 +73,17 @@ impl Route {
     ) -> Result<Request, ProtocolError> {
         Version::check_stated(stated_version)?;
         let text = json::checked_text(body)?;
-        json::check_depth(body, max_depth)?;
-        let not_json = |cause| Code::Parse.error(format!("Invalid JSON: {cause}"));
         if matches!(self.operation, Operation::SendMessage | Operation::SendStreamingMessage) {
-            let request = Request::decode(self.operation, Version::V1_0, text);
-            return request.map_err(|error| serde_json::from_str::<&RawValue>(text).map_or_else(not_json, |_| error));
+            return Request::decode(self.operation, Version::V1_0, text, max_depth);
         }
-        let mut params =
-            if text.trim().is_empty() { Fields::default() } else { json::from_outside(text).map_err(not_json)? };
+        let text = if text.trim().is_empty() { "{}" } else { text };
+        json::check_json(text, max_depth)?;
+        let params = Reader::outside(text, max_depth).whole();
+        let mut params: Fields = params.map_err(|flaw| Code::Parse.error(format!("Invalid JSON: {flaw}")))?;
         let mut add = |name: &str, value: &str| match (name, value.to_ascii_lowercase().parse::<bool>()) {
             (_, _) if value.is_empty() => {}
-            ("includeArtifacts" | "include_artifacts", Ok(flag)) => {
-                params.insert(name, if flag { RawValue::TRUE } else { RawValue::FALSE })
-            }
-            _ => to_raw_value(value).iter().for_each(|value| params.insert(name, value)),
+            ("includeArtifacts" | "include_artifacts", Ok(flag)) => params.insert(name, &flag),
+            _ => params.insert(name, value),
         };
         if matches!(self.operation, Operation::GetTask | Operation::ListTasks) {
             // The `+` of a time zone is often sent as it is, and so arrives as a space.
@@ -100,7 +97,7 @@ impl Route {
         self.in_path.iter().for_each(|(name, value)| add(name, value));
         let mut json = Vec::new();
         json::object(&mut json, |out| out.fields(&params));
-        Request::decode(self.operation, Version::V1_0, &String::from_utf8_lossy(&json))
+        Request::decode(self.operation, Version::V1_0, &String::from_utf8_lossy(&json), max_depth)
     }
 }
 
@@ -144,12 +141,12 @@ pub fn encode_error(status: u16, error: &Error, out: &mut Vec<u8>) {
 }
 
 /// Reads an agent's answer, or one event of its stream. The outer error says why it is neither result nor error.
-pub fn decode_answer<T: for<'a> Deserialize<'a>>(json: &[u8]) -> Result<Result<T, ProtocolError>, String> {
-    json::parse_answer(json).map(Ok).or_else(|cause| decode_error(json).map(Err).ok_or(cause))
+pub fn decode_answer<T: for<'a> Decode<'a>>(json: &[u8], max_depth: usize) -> Result<Result<T, ProtocolError>, String> {
+    json::from_agent(json, max_depth).map(Ok).or_else(|cause| decode_error(json, max_depth).map(Err).ok_or(cause))
 }
 
 /// `None` if it is no `google.rpc.Status`, or one that is not about the call.
-fn decode_error(json: &[u8]) -> Option<ProtocolError> {
+fn decode_error(json: &[u8], max_depth: usize) -> Option<ProtocolError> {
     #[derive(Deserialize)]
     struct Wrapper {
         error: Status,
@@ -162,7 +159,7 @@ fn decode_error(json: &[u8]) -> Option<ProtocolError> {
         details: Option<Box<RawValue>>,
     }
 
-    let Status { status, message, details } = json::parse_answer::<Wrapper>(json).ok()?.error;
+    let Status { status, message, details } = json::from_agent::<Serde<Wrapper>>(json, max_depth).ok()?.0.error;
     let typed: Vec<Detail> =
         details.as_ref().and_then(|list| serde_json::from_str(list.get()).ok()).unwrap_or_default();
     let rpc = STATUS_NAMES.iter().find(|(_, name)| Some(*name) == status.as_deref()).map(|(rpc, _)| *rpc);

@@ -7,8 +7,8 @@ use indexmap::IndexMap;
 use serde::de::{Deserialize, Deserializer, Error as _};
 use serde_json::value::RawValue;
 
-use super::json::{self, wire_object};
-use super::{Encode, Fields, Message, Parts, Role, Text, Version};
+use super::json::{self, Raw, wire_object};
+use super::{Decode, Encode, Fields, Flaw, Message, Parts, Reader, Role, Text, Version};
 use crate::model::Timestamp;
 
 const LARGEST_ECHO: usize = 64 * 1024;
@@ -40,6 +40,16 @@ pub struct Artifact {
     pub metadata: Fields,
     /// Every other member, `name` and `description` among them.
     pub extra: Fields,
+}
+
+/// How much of a task's history to write.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum History {
+    #[default]
+    Whole,
+    Last(usize),
+    /// What follows the caller's last large upload, which is not sent back unasked.
+    AfterUpload,
 }
 
 /// The states, with the numbers that the specification gives them.
@@ -126,11 +136,17 @@ impl<'de> Deserialize<'de> for TaskState {
     }
 }
 
+impl Decode<'_> for TaskState {
+    fn decode(json: &mut Reader<'_>) -> Result<Self, Flaw> {
+        json.read::<Raw>()?.get().trim_matches('"').parse().map_err(Flaw::new)
+    }
+}
+
 wire_object! {
     struct WireStatus<'a>("a status") {
         state: Option<TaskState> = "state",
         message: Option<Box<Message>> = "message",
-        timestamp: Option<&'a RawValue> = "timestamp",
+        timestamp: Option<Raw<'a>> = "timestamp",
     }
 }
 
@@ -152,11 +168,12 @@ impl Status {
     }
 }
 
-impl<'de> Deserialize<'de> for Status {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let wire = WireStatus::deserialize(deserializer)?;
-        // The gateway dates each status itself, so an agent's odd clock format is no reason to refuse it.
-        let timestamp = wire.timestamp.and_then(|raw| raw.get().trim_matches('"').parse().ok());
+impl Decode<'_> for Status {
+    fn decode(json: &mut Reader<'_>) -> Result<Self, Flaw> {
+        let wire: WireStatus = json.read()?;
+        // The gateway dates each status itself, so an agent's time is not read.
+        let timestamp =
+            wire.timestamp.filter(|_| json.is_own()).and_then(|raw| raw.get().trim_matches('"').parse().ok());
         Ok(Self { state: wire.state.unwrap_or_default(), message: wire.message, timestamp, extra: wire.extra })
     }
 }
@@ -164,11 +181,16 @@ impl<'de> Deserialize<'de> for Status {
 impl Encode for Status {
     fn encode(&self, version: Version, out: &mut Vec<u8>) {
         json::object(out, |out| {
-            out.put("state", self.state.name(version));
+            out.text("state", self.state.name(version));
             if let Some(message) = &self.message {
                 message.encode(version, out.member("message"));
             }
-            out.put_some("timestamp", self.timestamp);
+            if let Some(timestamp) = self.timestamp {
+                let out = out.member("timestamp");
+                out.push(b'"');
+                timestamp.write(&mut *out);
+                out.push(b'"');
+            }
             out.fields(&self.extra);
         });
     }
@@ -184,10 +206,10 @@ impl Artifact {
     }
 }
 
-impl<'de> Deserialize<'de> for Artifact {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        json::count_node()?;
-        let wire = WireArtifact::deserialize(deserializer)?;
+impl Decode<'_> for Artifact {
+    fn decode(json: &mut Reader<'_>) -> Result<Self, Flaw> {
+        json.count_node()?;
+        let wire: WireArtifact = json.read()?;
         Ok(Self {
             artifact_id: wire.artifact_id.unwrap_or_default(),
             parts: wire.parts.unwrap_or_default(),
@@ -201,7 +223,7 @@ impl Encode for Artifact {
     fn encode(&self, version: Version, out: &mut Vec<u8>) {
         out.reserve(self.size());
         json::object(out, |out| {
-            out.put("artifactId", &self.artifact_id);
+            out.text("artifactId", &self.artifact_id);
             self.parts.encode(version, out.member("parts"));
             out.nested("metadata", &self.metadata);
             out.fields(&self.extra);
@@ -225,28 +247,31 @@ impl Task {
         size_of::<Self>() + self.status.size() + content.sum::<usize>() + self.metadata.size() + self.extra.size()
     }
 
-    /// How much history its caller gets in the answer to a message, unless it says. A large upload is not sent back.
-    pub(super) fn usual_history_length(&self) -> usize {
+    pub(crate) fn history_of(&self, length: History) -> &[Message] {
         let is_upload = |message: &Message| message.role == Role::User && message.parts.size() > LARGEST_ECHO;
-        self.history.iter().rev().take_while(|message| !is_upload(message)).count()
+        &self.history[match length {
+            History::Whole => 0,
+            History::Last(count) => self.history.len().saturating_sub(count),
+            History::AfterUpload => self.history.iter().rposition(is_upload).map_or(0, |at| at + 1),
+        }..]
     }
 
     /// `with_artifacts` is `None` where the caller did not say, and an empty list is then left out.
     pub(super) fn encode_part(
         &self,
-        history_length: Option<usize>,
+        history: History,
         with_artifacts: Option<bool>,
         version: Version,
         out: &mut Vec<u8>,
     ) {
-        let history = &self.history[self.history.len().saturating_sub(history_length.unwrap_or(usize::MAX))..];
+        let history = self.history_of(history);
         let shows_artifacts = with_artifacts.unwrap_or(!self.artifacts.is_empty());
         let artifacts = self.artifacts.values().filter(|_| shows_artifacts).map(Artifact::size);
         out.reserve(artifacts.chain(history.iter().map(Message::size)).sum::<usize>() + self.status.size() + 512);
         json::object(out, |out| {
             out.kind(version, "task");
-            out.put("id", &self.id);
-            out.put("contextId", &self.context_id);
+            out.text("id", &self.id);
+            out.text("contextId", &self.context_id);
             self.status.encode(version, out.member("status"));
             if shows_artifacts {
                 json::array(out.member("artifacts"), self.artifacts.values(), |item, out| item.encode(version, out));
@@ -262,6 +287,6 @@ impl Task {
 
 impl Encode for Task {
     fn encode(&self, version: Version, out: &mut Vec<u8>) {
-        self.encode_part(None, None, version, out);
+        self.encode_part(History::Whole, None, version, out);
     }
 }

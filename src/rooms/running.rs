@@ -59,7 +59,7 @@ impl Rooms {
         let mut rest = Parts::text(&format!("{CONTEXT}{}", self.context_of(work, order).await?));
         for number in &order.with_files {
             if let Some(files) = self.cabinet.get::<Files>(&place(&work.room, *number)).await? {
-                rest.append(&serde_json::from_str(files.parts.get()).map_err(invalid)?);
+                rest.append(&Parts::from_json(files.parts.get()).map_err(invalid)?);
             }
         }
         let parts = order.requests.iter().zip(&work.parts).map(|((stage, words), part)| {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Cursor, Result, Seal, Sealing, StoreError, TaskList, TaskQuery, TaskRecord};
-use crate::protocol::{Event, Task};
+use crate::protocol::{Event, Task, read_own};
 
 /// A list of tasks ends early once they take this much.
 pub(super) const PAGE_BYTES: usize = 16 << 20;
@@ -17,7 +17,7 @@ pub(super) const COUNTS: &str = "(task IS NOT NULL OR step IS NOT NULL AND outco
 /// Brings a task up to date with a snapshot, or with updates, in A2A 1.0. Returns their seal.
 pub(super) fn replay(task: &mut Option<Task>, stored: &[u8], sealing: &Sealing) -> Result<Option<Arc<dyn Seal>>> {
     let (events, seal) = sealing.open(stored)?;
-    for event in serde_json::Deserializer::from_slice(&events).into_iter() {
+    for event in read_own(&events) {
         match (event.map_err(|cause| StoreError(format!("a stored task is damaged: {cause}")))?, &mut *task) {
             (Event::Task(snapshot), task) => *task = Some(Arc::unwrap_or_clone(snapshot)),
             (update, Some(task)) => _ = task.apply(&update),
@@ -61,7 +61,7 @@ impl<'a> Page<'a> {
     pub fn add(&mut self, record: Option<TaskRecord>) {
         let Some(mut record) = record else { return };
         let task = Arc::make_mut(&mut record.task);
-        task.history.drain(..task.history.len().saturating_sub(self.query.history_length.unwrap_or(usize::MAX)));
+        task.history.drain(..task.history.len().saturating_sub(task.history_of(self.query.history).len()));
         if !self.query.with_artifacts {
             task.artifacts.clear();
         }

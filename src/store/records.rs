@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::model::{Id, Money, Owner, Principal, Rate, RunOutcome, RunRecord, Thread, Timestamp};
-use crate::protocol::{Encode, Event, Task, TaskState, Text, Version};
+use crate::protocol::{Encode, Event, History, Task, TaskState, Text, Version};
 
 /// Identifies a message by its owner, its agent and its content.
 pub type Digest = u128;
@@ -238,7 +238,7 @@ pub struct TaskQuery {
     pub after: Option<Cursor>,
     pub limit: usize,
     /// How much of each task to keep. Large tasks make a page shorter.
-    pub history_length: Option<usize>,
+    pub history: History,
     pub with_artifacts: bool,
 }
 
@@ -296,10 +296,10 @@ impl TaskRecord {
         Thread { owner: self.owner.clone(), agent: self.agent.clone(), context: self.task.context_id.clone() }
     }
 
-    pub(super) fn body(&self) -> Vec<u8> {
-        let mut json = self.task.to_json(Version::V1_0);
-        super::sealing::close(&mut json, self.seal.as_ref());
-        json
+    pub(super) fn write_body(&self, out: &mut Vec<u8>) {
+        let start = out.len();
+        self.task.encode(Version::V1_0, out);
+        super::sealing::close(out, start, self.seal.as_ref());
     }
 
     pub fn has_ended(&self) -> bool {

@@ -29,9 +29,12 @@ impl Sealing {
     }
 }
 
-/// Turns JSON into what is stored of it.
-pub(super) fn close(json: &mut Vec<u8>, seal: Option<&Arc<dyn Seal>>) {
+/// Turns the JSON from `start` on into what is stored of it.
+pub(super) fn close(out: &mut Vec<u8>, start: usize, seal: Option<&Arc<dyn Seal>>) {
     if let Some(seal) = seal {
-        *json = [&[MARK], &seal.close(json)[..]].concat();
+        let sealed = seal.close(&out[start..]);
+        out.truncate(start);
+        out.push(MARK);
+        out.extend_from_slice(&sealed);
     }
 }

@@ -2,7 +2,6 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
 use futures_util::{StreamExt, TryFutureExt};
 use http::header::CONTENT_TYPE;
@@ -38,7 +37,7 @@ pub async fn post_json(url: &str, key: &str, ca: Option<&Path>, json: &Value) ->
     let mut request = request.map_err(|cause| cause.to_string())?;
     request.headers_mut().extend(authorization.map(|given| (given.name, given.value)));
     let answer = async {
-        let (head, body) = client.send(request, &AtomicBool::default()).await?.into_parts();
+        let (head, body) = client.send(request).await?.into_parts();
         Ok::<_, Fault>((head.status, body.collect("", Size(usize::MAX)).await?))
     };
     let (status, body) = answer.await.map_err(|fault| format!("the call to the gateway failed: {fault}"))?;

@@ -2,7 +2,6 @@
 
 use std::io::Read;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -13,7 +12,7 @@ use url::{Position, Url};
 use super::http::{Body, Channel};
 use super::port::{Line, Port};
 use super::remote::RemoteAgent;
-use super::{A2A_VERSION, Fault, Voucher};
+use super::{A2A_VERSION, Fault, LEGATE_CHAIN, Voucher};
 use crate::config::{Remote, Size};
 use crate::protocol::chain_token::Asked;
 use crate::protocol::jsonrpc::decode_answer;
@@ -168,10 +167,11 @@ async fn fetch(agent: &RemoteAgent, url: &Url) -> Result<Published, Fault> {
         if let Some((signer, headers)) =
             agent.signer.as_ref().filter(|_| agent.location.is_signed).zip(request.headers_mut())
         {
-            signer.sign(&Voucher { org: signer.card_reader.clone(), ..Voucher::default() }, Asked::CARD, headers);
+            let token = signer.sign(&Voucher { org: signer.card_reader.clone(), ..Voucher::default() }, Asked::CARD);
+            headers.extend(token.map(|token| (LEGATE_CHAIN, token)));
         }
         let request = request.body(Bytes::new()).map_err(|cause| Fault::NotSent(cause.to_string()))?;
-        let (head, body) = client.send(request, &AtomicBool::default()).await?.into_parts();
+        let (head, body) = client.send(request).await?.into_parts();
         if head.status.is_success() {
             let json = hide_run_tokens(
                 content(&head.headers, body).await?,
@@ -187,7 +187,7 @@ async fn fetch(agent: &RemoteAgent, url: &Url) -> Result<Published, Fault> {
                 .collect("", LARGEST_CARD)
                 .await
                 .ok()
-                .and_then(|json| decode_answer::<()>(&json).ok()?.err()?.as_refusal());
+                .and_then(|json| decode_answer::<()>(&json, usize::MAX).ok()?.err()?.as_refusal());
             let advice = match agent.location.is_signed {
                 true => "its gateway needs a jwks_url for this organization, federates_with and inbound",
                 false => "set a credential that it accepts, such as token or auth",

@@ -5,7 +5,6 @@
 
 use std::io::ErrorKind;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -50,7 +49,7 @@ impl Egress {
         let request = Request::post(&url[Position::BeforePath..Position::AfterQuery]).body(body);
         let mut request = request.map_err(|cause| Fault::NotSent(cause.to_string()))?;
         *request.headers_mut() = headers;
-        let (head, body) = client.send(request, &AtomicBool::default()).await?.into_parts();
+        let (head, body) = client.send(request).await?.into_parts();
         body.finish();
         Ok(head.status)
     }

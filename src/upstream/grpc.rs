@@ -6,14 +6,14 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
+use http::StatusCode;
 use http::header::{CONTENT_TYPE, TE};
-use http::{HeaderMap, HeaderValue, StatusCode};
 use http_body_util::BodyExt;
 use tonic::codec::EncodeBody;
 use tonic::{Code, Status, Streaming};
 
 use super::Fault;
-use super::http::{Channel, Slot};
+use super::http::{Channel, Headers, Slot};
 use super::port::{Messages, Outgoing, Reader};
 use crate::config::Size;
 use crate::protocol::chain_token::Asked;
@@ -33,7 +33,7 @@ pub(super) async fn call(
     channel: &Channel,
     mut outgoing: Outgoing<'_>,
     reader: &Reader,
-) -> Result<(HeaderMap, Messages), Fault> {
+) -> Result<(Headers, Messages), Fault> {
     let ((request_shape, shape), mut json) = (grpc::shapes(outgoing.operation), Vec::new());
     outgoing.write_params(outgoing.tenant, &mut json);
     let message = (request_shape.from_json)(&json).map_err(|cause| {
@@ -46,16 +46,17 @@ pub(super) async fn call(
     outgoing.sign(Asked { verb: "POST", target: outgoing.operation.name(), body: &message });
 
     let Outgoing { operation, mut headers, limits, sent, .. } = outgoing;
-    headers.insert(CONTENT_TYPE, HeaderValue::from_static(grpc::MEDIA_TYPE));
-    headers.insert(TE, HeaderValue::from_static("trailers"));
+    headers.add(&CONTENT_TYPE, grpc::MEDIA_TYPE);
+    headers.add(&TE, "trailers");
     // HTTP/2 shares its connection, so the nearest that can be known of a message's leaving is that it was taken.
     let body = || {
         let progress = sent.clone();
         let taken = stream::iter([Ok(message.clone())]).inspect(move |_| progress.sent.store(true, Ordering::Relaxed));
         EncodeBody::new_client(grpc::Frames, taken, None, None).boxed_unsync()
     };
-    let (response, slot) =
-        channel.send(&format!("{}{}", grpc::SERVICE_PATH, operation.name()), headers, body, &sent.sent).await?;
+    let (response, slot) = channel
+        .send(&format!("{}{}", grpc::SERVICE_PATH, operation.name()), headers.to_map(), body, &sent.sent)
+        .await?;
 
     let (head, body) = response.into_parts();
     let limit =
@@ -67,7 +68,7 @@ pub(super) async fn call(
         return Err(Fault::Status(head.status));
     }
     let frames = Streaming::new_response(grpc::Frames, body, head.status, None, Some(limit.1.0));
-    Ok((head.headers, Messages::Frames(Box::new(Frames { frames, shape, limit, _slot: slot }))))
+    Ok((Headers::from(&head.headers), Messages::Frames(Box::new(Frames { frames, shape, limit, _slot: slot }))))
 }
 
 impl Frames {

@@ -2,9 +2,10 @@
 
 use std::sync::Weak;
 
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::HeaderName;
 
 use super::Delegator;
+use super::http::Headers;
 use crate::model::{Owner, Timestamp};
 use crate::telemetry::TraceContext;
 use crate::vault::Token;
@@ -31,19 +32,18 @@ pub struct RunContext {
 }
 
 impl RunContext {
-    pub(super) fn write_headers(&self, headers: &mut HeaderMap) {
-        headers.insert(LEGATE_DEPTH, self.depth.into());
-        // Every value is made of checked names, so none can fail.
-        let mut insert =
-            |name, value: &[u8]| HeaderValue::from_bytes(value).ok().map(|value| headers.insert(name, value));
-        insert(TRACEPARENT, &self.trace.traceparent());
+    pub(super) fn write_headers(&self, headers: &mut Headers) {
+        headers.add(&LEGATE_DEPTH, itoa::Buffer::new().format(self.depth));
+        headers.add(&TRACEPARENT, self.trace.traceparent());
         let Some(token) = &self.token else { return };
-        insert(LEGATE_RUN, token.expose());
-        insert(LEGATE_CALLER, self.owner.caller.as_str().as_bytes());
-        insert(LEGATE_REQUESTER, self.owner.requester.as_str().as_bytes());
-        insert(LEGATE_DEADLINE, self.deadline.to_string().as_bytes());
+        headers.add(&LEGATE_RUN, token.expose());
+        headers.add(&LEGATE_CALLER, self.owner.caller.as_str());
+        headers.add(&LEGATE_REQUESTER, self.owner.requester.as_str());
+        let mut deadline = Vec::with_capacity(32);
+        self.deadline.write(&mut deadline);
+        headers.add(&LEGATE_DEADLINE, deadline);
         if let Some(tools) = &self.tools {
-            insert(LEGATE_TOOLS, tools.join(",").as_bytes());
+            headers.add(&LEGATE_TOOLS, tools.join(","));
         }
     }
 }

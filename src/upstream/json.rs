@@ -4,17 +4,17 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use futures_util::TryFutureExt;
 use http::header::{ACCEPT, CONTENT_TYPE};
-use http::{HeaderMap, HeaderValue, Method, Request, StatusCode, Uri};
-use serde::de::DeserializeOwned;
+use http::{Method, StatusCode, Uri};
 
 use super::Fault;
-use super::http::{Body, Client};
+use super::http::{Answer, Body, Client, Headers};
 use super::port::{Messages, Outgoing, Reader};
-use crate::config::Size;
-use crate::model::Lease;
+use crate::config::{Limits, Size};
+use crate::model::{Budget, Lease};
 use crate::protocol::chain_token::Asked;
-use crate::protocol::{Event, Operation, jsonrpc, rest, sse};
+use crate::protocol::{Decode, Event, Operation, jsonrpc, rest, sse};
 
 const JSON: &str = "application/json";
 const LARGEST_ERROR: Size = Size(64 * 1024);
@@ -47,11 +47,11 @@ pub(super) fn call_rpc<'a>(
     path: &Uri,
     mut outgoing: Outgoing<'a>,
     reader: &'a Reader,
-) -> impl Future<Output = Result<(HeaderMap, Messages), Fault>> + use<'a> {
+) -> impl Future<Output = Result<(Headers, Messages), Fault>> + use<'a> {
     let body =
         jsonrpc::encode_call(outgoing.operation, outgoing.version, |out| outgoing.write_params(outgoing.tenant, out));
     outgoing.sign(Asked { verb: "POST", target: "", body: &body });
-    send(client, Method::POST, path.clone(), body, outgoing, reader)
+    send(client, (&Method::POST, path), body, outgoing, reader)
 }
 
 pub(super) async fn call_rest(
@@ -59,7 +59,7 @@ pub(super) async fn call_rest(
     base: &Uri,
     mut outgoing: Outgoing<'_>,
     reader: &Reader,
-) -> Result<(HeaderMap, Messages), Fault> {
+) -> Result<(Headers, Messages), Fault> {
     let (verb, below) = rest::address(outgoing.operation, outgoing.tenant, outgoing.call.task().unwrap_or_default());
     let query = base.query().map(|query| format!("?{query}")).unwrap_or_default();
     let path = format!("{}{below}{query}", base.path().trim_end_matches('/')).parse();
@@ -69,28 +69,34 @@ pub(super) async fn call_rest(
         outgoing.write_params(None, &mut body);
     }
     outgoing.sign(Asked { verb: verb.as_str(), target: &format!("{below}{query}"), body: &body });
-    send(client, verb, path, body, outgoing, reader).await
+    send(client, (&verb, &path), body, outgoing, reader).await
 }
 
-async fn send(
-    client: &Arc<Client>,
-    verb: Method,
-    path: Uri,
+fn send<'a>(
+    client: &'a Arc<Client>,
+    line: (&Method, &Uri),
     body: Vec<u8>,
-    Outgoing { operation, mut headers, limits, budget, sent, .. }: Outgoing<'_>,
-    reader: &Reader,
-) -> Result<(HeaderMap, Messages), Fault> {
-    // Every server takes this type, where some refuse `application/a2a+json`.
-    headers.extend((!body.is_empty()).then(|| (CONTENT_TYPE, HeaderValue::from_static(JSON))));
-    headers.insert(ACCEPT, HeaderValue::from_static(if operation.streams() { sse::MEDIA_TYPE } else { JSON }));
-    let mut request = Request::new(body.into());
-    (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (verb, path, headers);
-
-    let (head, body) = client.send(request, &sent.sent).await?.into_parts();
-    if !head.status.is_success() {
-        return Err(Box::pin(refusal(head.status, body, reader)).await);
+    Outgoing { operation, mut headers, limits, budget, sent, .. }: Outgoing<'a>,
+    reader: &'a Reader,
+) -> impl Future<Output = Result<(Headers, Messages), Fault>> + use<'a> {
+    if !body.is_empty() {
+        // Every server takes this type, where some refuse `application/a2a+json`.
+        headers.add(&CONTENT_TYPE, JSON);
     }
-    let media_type = head.headers.get(CONTENT_TYPE).and_then(|value| value.as_bytes().get(..sse::MEDIA_TYPE.len()));
+    headers.add(&ACCEPT, if operation.streams() { sse::MEDIA_TYPE } else { JSON });
+    client.exchange(line, &headers, body.into(), &sent.sent).and_then(|answer| open(answer, limits, budget, reader))
+}
+
+async fn open(
+    Answer { status, headers, body }: Answer,
+    limits: &Limits,
+    budget: &Budget,
+    reader: &Reader,
+) -> Result<(Headers, Messages), Fault> {
+    if !status.is_success() {
+        return Err(Box::pin(refusal(status, body, reader)).await);
+    }
+    let media_type = headers.all(&CONTENT_TYPE).next().and_then(|value| value.get(..sse::MEDIA_TYPE.len()));
     let mut room = Room { lease: budget.lease(), limit: limits.max_buffered };
     let messages = if media_type.is_some_and(|given| given.eq_ignore_ascii_case(sse::MEDIA_TYPE.as_bytes())) {
         let max_event = limits.max_event;
@@ -98,7 +104,7 @@ async fn send(
     } else {
         Messages::Whole(Some(body.collect_while("max_response", limits.max_response, |bytes| room.hold(bytes)).await?))
     };
-    Ok((head.headers, messages))
+    Ok((headers, messages))
 }
 
 /// A2A's own errors come with these statuses. Others are about the gateway, not the caller.
@@ -114,7 +120,7 @@ async fn refusal(status: StatusCode, body: Body, reader: &Reader) -> Fault {
 }
 
 impl Events {
-    pub fn poll_next<T: DeserializeOwned>(
+    pub fn poll_next<T: for<'t> Decode<'t>>(
         &mut self,
         cx: &mut Context<'_>,
         reader: &Reader,

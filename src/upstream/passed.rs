@@ -3,8 +3,10 @@
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
+use http::header::USER_AGENT;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
+use super::http::Headers;
 use crate::protocol::Version;
 use crate::vault::hide_run_tokens;
 
@@ -73,16 +75,24 @@ impl Passed {
         list.parse().into_iter().for_each(|list| _ = self.activated.set(list));
     }
 
-    pub(super) fn write_headers(&self, version: Version, request: &mut HeaderMap) {
-        for (name, value) in self.headers.iter().filter(|(name, _)| !is_for_extensions(name)) {
-            request.append(name, value.clone());
+    /// A header that the gateway has written stands alone.
+    pub(super) fn write_headers(&self, version: Version, request: &mut Headers) {
+        let is_free = |name: &HeaderName| !is_for_extensions(name) && request.all(name).next().is_none();
+        for (name, value) in Vec::from_iter(self.headers.iter().filter(|(name, _)| is_free(name))) {
+            request.add(name, value);
         }
-        let name = if version == Version::V0_3 { EXTENSIONS_V0_3 } else { EXTENSIONS };
-        request.extend(extensions(self.headers.iter().map(|(name, value)| (name, value))).map(|list| (name, list)));
+        let lists = self.headers.iter().filter(|(name, _)| is_for_extensions(name)).map(|(_, list)| list.as_bytes());
+        if let Some(list) = extensions(lists) {
+            request.add(&if version == Version::V0_3 { EXTENSIONS_V0_3 } else { EXTENSIONS }, list);
+        }
     }
 
-    pub(super) fn note_answer(&self, answer: &HeaderMap) {
-        if let Some(list) = extensions(answer.iter()) {
+    pub(super) fn names_user_agent(&self) -> bool {
+        self.headers.iter().any(|(name, _)| name == USER_AGENT)
+    }
+
+    pub(super) fn note_answer(&self, answer: &Headers) {
+        if let Some(list) = extensions(answer.all(&EXTENSIONS).chain(answer.all(&EXTENSIONS_V0_3))) {
             let _ = self.activated.set(list);
         }
     }
@@ -93,8 +103,8 @@ fn is_for_extensions(name: &HeaderName) -> bool {
 }
 
 /// One list, from all the headers of either name.
-fn extensions<'a>(headers: impl Iterator<Item = (&'a HeaderName, &'a HeaderValue)>) -> Option<HeaderValue> {
-    let lists = headers.filter(|(name, _)| is_for_extensions(name)).filter_map(|(_, list)| list.to_str().ok());
+fn extensions<'a>(lists: impl Iterator<Item = &'a [u8]>) -> Option<HeaderValue> {
+    let lists = lists.filter_map(|list| str::from_utf8(list).ok()).filter(|list| list.is_ascii());
     let uris: indexmap::IndexSet<_> =
         lists.flat_map(|list| list.split(',')).map(str::trim).filter(|uri| !uri.is_empty()).collect();
     Vec::from_iter(uris).join(",").parse().ok().filter(|list: &HeaderValue| !list.is_empty())

@@ -7,17 +7,17 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
-use http::{HeaderMap, HeaderValue, Uri};
-use serde::de::DeserializeOwned;
+use http::Uri;
+use http::header::USER_AGENT;
 
 use super::credential::Authorization;
-use super::http::{Channel, Client};
-use super::voucher::{Signer, Voucher};
+use super::http::{Channel, Client, Headers, PRODUCT};
+use super::voucher::{LEGATE_CHAIN, Signer, Voucher};
 use super::{A2A_VERSION, Call, Fault, Passed, Progress, grpc, json};
 use crate::config::Limits;
 use crate::model::Budget;
 use crate::protocol::chain_token::Asked;
-use crate::protocol::{Binding, Fields, Operation, Version, encode_query, is_nested_deeper, jsonrpc, rest};
+use crate::protocol::{Binding, Decode, Fields, Operation, Version, encode_query, jsonrpc, rest};
 use crate::vault::hide_run_tokens;
 
 pub(super) struct Port {
@@ -40,7 +40,7 @@ pub(super) struct Outgoing<'a> {
     pub operation: Operation,
     pub version: Version,
     pub tenant: Option<&'a str>,
-    pub headers: HeaderMap,
+    pub headers: Headers,
     pub limits: &'a Limits,
     pub budget: &'a Budget,
     pub sent: &'a Arc<Progress>,
@@ -87,7 +87,7 @@ impl Port {
         self.speaks_v0_3.store(true, Ordering::Relaxed);
     }
 
-    pub async fn call<T: DeserializeOwned>(
+    pub async fn call<T: for<'t> Decode<'t>>(
         &self,
         call: &Call,
         version: Version,
@@ -102,13 +102,16 @@ impl Port {
             Call::ExtendedCard => Operation::GetExtendedAgentCard,
         };
         progress.streams.store(operation.streams(), Ordering::Relaxed);
-        let mut headers = HeaderMap::with_capacity(16);
+        let mut headers = Headers::new();
+        authorization.iter().for_each(|given| headers.add(&given.name, &given.value));
         passed.iter().for_each(|passed| passed.write_headers(version, &mut headers));
+        if !passed.is_some_and(Passed::names_user_agent) {
+            headers.add(&USER_AGENT, PRODUCT);
+        }
         if let Call::Send { run: Some(run), .. } = call {
             run.write_headers(&mut headers);
         }
-        headers.insert(A2A_VERSION, HeaderValue::from_static(version.as_str()));
-        headers.extend(authorization.clone().map(|given| (given.name, given.value)));
+        headers.add(&A2A_VERSION, version.as_str());
 
         let tenant = self.tenant.as_deref().filter(|_| version == Version::V1_0);
         let outgoing = Outgoing { call, operation, version, tenant, headers, limits, budget, sent: progress, signing };
@@ -136,8 +139,8 @@ pub(super) struct Circumstances<'a> {
 
 impl Outgoing<'_> {
     pub fn sign(&mut self, asked: Asked<'_>) {
-        if let Some((signer, voucher)) = self.signing {
-            signer.sign(voucher, asked, &mut self.headers);
+        if let Some(token) = self.signing.and_then(|(signer, voucher)| signer.sign(voucher, asked)) {
+            self.headers.add(&LEGATE_CHAIN, token);
         }
     }
 
@@ -159,17 +162,14 @@ impl Reader {
         hide_run_tokens(content, self.authorization.as_ref().and_then(Authorization::secret))
     }
 
-    pub fn read<T: DeserializeOwned>(&self, json: Bytes) -> Result<T, Fault> {
+    pub fn read<T: for<'t> Decode<'t>>(&self, json: Bytes) -> Result<T, Fault> {
         let json = self.hide_secrets(json);
-        if is_nested_deeper(&json, self.max_depth) {
-            return Err(Fault::Nonsense(format!("it nests deeper than limits.max_json_depth, {}", self.max_depth)));
-        }
         let decode = if self.binding == Binding::JsonRpc { jsonrpc::decode_answer } else { rest::decode_answer };
-        decode(&json).map_err(Fault::Nonsense)?.map_err(Fault::Answered)
+        decode(&json, self.max_depth).map_err(Fault::Nonsense)?.map_err(Fault::Answered)
     }
 }
 
-impl<T: DeserializeOwned> Answer<T> {
+impl<T: for<'t> Decode<'t>> Answer<T> {
     /// The error that it is, if that has come whole.
     pub fn unless_error(self) -> Result<Self, Fault> {
         const LARGEST_LOOKED_AT: usize = 4096;
@@ -188,7 +188,7 @@ impl<T: DeserializeOwned> Answer<T> {
     }
 }
 
-impl<T: DeserializeOwned> Stream for Answer<T> {
+impl<T: for<'t> Decode<'t>> Stream for Answer<T> {
     type Item = Result<T, Fault>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {

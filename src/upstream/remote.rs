@@ -8,7 +8,6 @@ use async_trait::async_trait;
 use futures_util::{StreamExt, TryFutureExt, stream};
 use moka::future::Cache;
 use parking_lot::Mutex;
-use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, timeout};
 use url::Url;
@@ -22,7 +21,7 @@ use super::voucher::Signer;
 use super::{Behalf, Call, Endpoint, Exchange, Fault, Placement, Progress, Services};
 use crate::config::{ClientCert, Limits, Remote};
 use crate::model::Budget;
-use crate::protocol::{AgentCard, Binding, Code, Version};
+use crate::protocol::{AgentCard, Binding, Code, Decode, Version};
 use crate::vault::PublicKeys;
 
 /// For a call that only reads or cancels a task.
@@ -162,7 +161,7 @@ impl RemoteAgent {
         found.is_ok()
     }
 
-    async fn open<T: DeserializeOwned>(
+    async fn open<T: for<'t> Decode<'t>>(
         self: Arc<Self>,
         call: Call,
         behalf: Behalf,
@@ -207,7 +206,7 @@ impl RemoteAgent {
         answer
     }
 
-    async fn query<T: DeserializeOwned>(
+    async fn query<T: for<'t> Decode<'t>>(
         self: Arc<Self>,
         call: Call,
         behalf: Behalf,

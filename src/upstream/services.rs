@@ -2,7 +2,6 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -67,7 +66,7 @@ impl Services {
         let mut request = request.map_err(|cause| cause.to_string())?;
         *request.headers_mut() = headers;
         let answer = async {
-            let (head, body) = client.send(request, &AtomicBool::default()).await?.into_parts();
+            let (head, body) = client.send(request).await?.into_parts();
             Ok::<_, super::Fault>(Response::from_parts(head, body.collect("", LARGEST_ANSWER).await?))
         };
         tokio::time::timeout(TIMEOUT, answer)

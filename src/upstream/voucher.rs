@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderName, HeaderValue};
 
 use super::Passed;
 use crate::model::{Principal, Timestamp};
@@ -42,7 +42,8 @@ pub(super) struct Signer {
 }
 
 impl Signer {
-    pub fn sign(&self, voucher: &Voucher, asked: Asked<'_>, headers: &mut HeaderMap) {
+    /// The value of [`LEGATE_CHAIN`].
+    pub fn sign(&self, voucher: &Voucher, asked: Asked<'_>) -> Option<HeaderValue> {
         let now = Timestamp::now().millis() as f64 / 1000.0;
         let claims = Claims {
             iss: voucher.org.clone(),
@@ -57,7 +58,6 @@ impl Signer {
             trail: voucher.trail.clone(),
             call: voucher.call.map(|serial| serial.to_string().into()),
         };
-        let token = self.keys.jwt(chain_token::KIND, &claims).and_then(|token| HeaderValue::try_from(token).ok());
-        headers.extend(token.map(|token| (LEGATE_CHAIN, token)));
+        self.keys.jwt(chain_token::KIND, &claims)?.try_into().ok()
     }
 }

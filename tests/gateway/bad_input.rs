@@ -51,7 +51,7 @@ async fn bad_parameters_are_named() {
     let cases = [
         (("SendMessage", json!({})), "message is required"),
         (send("messageId", Value::Null), "messageId is required"),
-        (send("messageId", json!(5)), "message: messageId: invalid type"),
+        (send("messageId", json!(5)), "message: messageId: expected a string, not a number"),
         (send("role", Value::Null), "role is required"),
         (send("role", json!("boss")), "role: expected ROLE_USER"),
         (send("parts", json!([])), "at least one part"),

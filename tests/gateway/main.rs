@@ -38,6 +38,7 @@ mod mcp;
 mod metrics;
 mod overview;
 mod ownership;
+mod packs;
 mod peer_credentials;
 mod plans;
 mod policy;

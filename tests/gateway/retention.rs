@@ -7,7 +7,7 @@ use nix::sys::signal::Signal;
 
 use crate::support::*;
 
-async fn is_gone(app: &Caller, task: &Value) -> bool {
+pub async fn is_gone(app: &Caller, task: &Value) -> bool {
     app.rpc("GetTask", json!({"id": task["id"]})).await["error"]["code"] == -32001
 }
 
@@ -123,40 +123,4 @@ async fn a_store_that_is_in_use_newer_or_not_ours_is_refused() {
     assert_has!(legate.fails("serve").await, "it has format 99, and this Legate reads up to 1");
     change("PRAGMA application_id = 1");
     assert_has!(legate.fails("serve").await, "is not a Legate store");
-}
-
-#[tokio::test]
-async fn a_large_task_is_kept_listed_copied_and_erased_like_any_other() {
-    on_embedded_store();
-    let agent = Agent::start().await;
-    let receiver = Server::start(|_| std::future::ready(Reply::status(200))).await;
-    let more = entry("b", &agent.url) + "task_retention = \"1s\"\n[egress]\nallow = [\"127.0.0.1/32\"]";
-    let (mut legate, app) = front(&agent.url, &more).await;
-    let large = |word: &str| word.repeat(50_000);
-    let whole = async |word| app.reread(&app.task(&large(word)).await).await;
-    let (kept, erased) = (whole("stays ").await, whole("erased ").await);
-    assert_eq!(kept["history"][0]["parts"][0]["text"], large("stays "));
-    // This writes the task again, over its file.
-    app.result("CreateTaskPushNotificationConfig", json!({"taskId": kept["id"], "url": receiver.url})).await;
-    let expiring = app.at("acme/b").task(&large("expires ")).await;
-    legate.stop(Signal::SIGKILL).await;
-    fs::write(legate.path("data/large/12345"), "never committed").unwrap();
-    fs::create_dir(legate.path("data/large/lost+found")).unwrap();
-    legate.serve().await;
-    let listed = app.result("ListTasks", json!({"includeArtifacts": true})).await;
-    assert_eq!(listed["tasks"], json!([erased, kept]));
-
-    assert!(legate.has_on_disk("erased erased"));
-    legate.ok(&format!("tasks erase {}", erased["id"].as_str().unwrap())).await;
-    until("the other expires", async || is_gone(&app.at("acme/b"), &expiring).await).await;
-    assert!(is_gone(&app, &erased).await && !legate.has_on_disk("erased erased"));
-    assert_eq!(fs::read_dir(legate.path("data/large")).unwrap().count(), 2);
-
-    legate.ok("backup copy.db").await;
-    legate.stop(Signal::SIGKILL).await;
-    fs::remove_dir_all(legate.path("data")).unwrap();
-    fs::create_dir(legate.path("data")).unwrap();
-    fs::copy(legate.path("copy.db"), legate.path("data/legate.db")).unwrap();
-    legate.serve().await;
-    assert_eq!(app.reread(&kept).await, kept);
 }

@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
-use serde_json::value::{RawValue, to_raw_value};
 
 pub use accounts::Standing;
 pub(super) use accounts::{Accounts, Reservation};
@@ -28,16 +27,17 @@ const LARGEST_CREDIT: Money = Money::from_millionths(1_000_000_000_000_000);
 #[derive(Default, Serialize, Deserialize)]
 struct Charged {
     amount: Money,
-    currency: String,
+    currency: CompactString,
     calls: u32,
 }
 
 impl Broker {
-    pub(super) fn charge_to_tell(&self, metadata: &Fields, price: Money) -> Option<Box<RawValue>> {
+    pub(super) fn charge_to_tell(&self, metadata: &Fields, price: Money) -> Fields {
         let earlier: Charged =
-            metadata.get(PRICE_EXTENSION).and_then(|json| serde_json::from_str(json.get()).ok()).unwrap_or_default();
-        let currency = self.directory.load().config.billing.currency.clone();
-        to_raw_value(&Charged { amount: earlier.amount + price, currency, calls: earlier.calls + 1 }).ok()
+            metadata.get(PRICE_EXTENSION).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
+        let (currency, mut told) = (self.directory.load().config.billing.currency.as_str().into(), Fields::default());
+        told.insert(PRICE_EXTENSION, &Charged { amount: earlier.amount + price, currency, calls: earlier.calls + 1 });
+        told
     }
 
     pub(super) fn exports_of(&self, run: &RunRecord) -> Vec<Change> {

@@ -116,7 +116,9 @@ impl Sending {
 
     pub async fn open(self, broker: &Broker, cluster: &dyn Cluster) -> Result<(Call, Box<SendRequest>), Error> {
         let Self { claim, run, key, signed, agent, stated_depth, trace, passed, terms, params, push_config } = self;
-        let Request::Send(mut request) = Request::decode(Operation::SendMessage, Version::V1_0, params.get())? else {
+        let Request::Send(mut request) =
+            Request::decode(Operation::SendMessage, Version::V1_0, params.get(), usize::MAX)?
+        else {
             return Err(Code::Internal.error("Another node sent no message").into());
         };
         request.push_config = push_config;

@@ -25,8 +25,8 @@ use crate::broker::open_runs::OpenRun;
 use crate::broker::{Broker, Call, Caller, Reply};
 use crate::model::{Id, Principal, Reason, RunOutcome, RunRecord};
 use crate::protocol::{
-    Answer, Artifact, Code, Encode, Error, Event, Message, Parts, Request, SendRequest, Status, Task, TaskState, Text,
-    Version,
+    Answer, Artifact, Code, Encode, Error, Event, History, Message, Parts, Request, SendRequest, Status, Task,
+    TaskState, Text, Version,
 };
 use crate::upstream::{Exchange, Fault, Passed};
 
@@ -209,12 +209,12 @@ impl Planner {
             .tell(task, Command::Join(Box::new(self.broker.joiner(run.serial, &self.caller(), run.agent)), watcher));
         Ok(Reply::Answer(Answer::Sent {
             event: answer.await.unwrap_or_else(|_| Err(stopping().into()))?,
-            history_length: None,
+            history: History::AfterUpload,
         }))
     }
 
     async fn send(&self, step: &Step, inputs: &[(Text, Arc<Task>)]) -> Result<Reply, Error> {
-        let mut parts: Parts = serde_json::from_str(step.parts.get()).map_err(super::invalid)?;
+        let mut parts = Parts::from_json(step.parts.get()).map_err(super::invalid)?;
         let (directory, mut lease) = (self.broker.directory.load_full(), self.broker.budget.lease());
         for (id, task) in inputs {
             // Only the step's id is given, since a peer is not to learn the names of siblings.

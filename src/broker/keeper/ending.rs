@@ -10,7 +10,7 @@ use super::run::Settlement;
 use super::{Keeper, with_own_ids};
 use crate::config::Location;
 use crate::model::{Reason, Refusal, RunOutcome, Timestamp};
-use crate::protocol::{Error, Event, Fields, Message, PRICE_EXTENSION, Role, Status, Task, TaskState};
+use crate::protocol::{Error, Event, Fields, Message, Role, Status, Task, TaskState};
 use crate::store::Phase;
 use crate::upstream::{Call, Fault};
 
@@ -106,8 +106,8 @@ impl Keeper {
         }
         self.adopt_message(&mut reply);
         self.close_run(RunOutcome::Replied, Settlement::Served);
-        if let Some(charge) = &self.charge_to_tell {
-            reply.edit_metadata(|metadata| metadata.insert(PRICE_EXTENSION, charge));
+        if !self.charge_to_tell.is_empty() {
+            reply.edit_metadata(|metadata| metadata.merge(&self.charge_to_tell));
         }
         match before {
             None => self.set_status(Status::new(TaskState::Completed, Some(reply.clone()))),

@@ -9,7 +9,7 @@ use super::Keeper;
 use super::following::Link;
 use super::run::Settlement;
 use crate::model::Timestamp;
-use crate::protocol::{Event, Message, PRICE_EXTENSION, Status, Task, TaskState};
+use crate::protocol::{Event, Message, Status, Task, TaskState};
 use crate::store::{Change, Phase};
 use crate::upstream::Fault;
 
@@ -128,7 +128,7 @@ impl Keeper {
                 let settlement = if state == TaskState::Rejected { Settlement::Waived } else { Settlement::Served };
                 self.close_run(super::ending::outcome_of(state), settlement);
             }
-            self.charge_to_tell.take().inspect(|charge| update.metadata.insert(PRICE_EXTENSION, charge));
+            update.metadata.merge(&std::mem::take(&mut self.charge_to_tell));
         }
         let growth = Arc::make_mut(&mut self.record.task).apply(&event);
         let (event, state) = (Arc::new(event), self.record.task.status.state);

@@ -59,7 +59,7 @@ impl Keeper {
         let TaskRecord { task, agent_task, phase, .. } = &self.record;
         message.task_id = (*phase != Phase::Reply).then(|| task.id.clone());
         message.context_id = Some(task.context_id.clone());
-        if message.extra.get("metadata").is_some_and(|metadata| metadata.get().contains(PRICE_EXTENSION)) {
+        if message.extra.get("metadata").is_some_and(|metadata| metadata.contains(PRICE_EXTENSION)) {
             message.edit_metadata(|metadata| _ = metadata.remove(PRICE_EXTENSION));
         }
         if message.message_id.is_empty() {

@@ -24,7 +24,6 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep_until};
 
 pub(super) use audience::{Until, Watcher};
@@ -41,7 +40,7 @@ use super::chain::Chain;
 use super::push::Webhook;
 use super::registry::Inbox;
 use crate::model::Lease;
-use crate::protocol::KnownMessages;
+use crate::protocol::{Fields, KnownMessages};
 use crate::store::{First, TaskRecord};
 use crate::upstream::Behalf;
 
@@ -68,7 +67,7 @@ pub(super) struct Keeper {
     /// The chain of a run that was called off.
     last_chain: Option<Arc<Chain>>,
     /// For the metadata of the status that ends a charged run.
-    charge_to_tell: Option<Box<RawValue>>,
+    charge_to_tell: Fields,
     /// A reply that another node admitted, and never sent.
     withdrawn: Option<i64>,
     audience: Audience,
@@ -96,7 +95,7 @@ impl Keeper {
             pursuit: Pursuit::new(),
             fallback: None,
             behalf: Behalf::default(),
-            charge_to_tell: None,
+            charge_to_tell: Fields::default(),
             last_chain: None,
             withdrawn: None,
             audience: Audience::default(),

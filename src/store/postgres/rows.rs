@@ -78,6 +78,8 @@ fn id(serial: Option<i64>, nonce: Option<i64>) -> Option<Id> {
 
 impl TaskRow {
     pub fn of(record: &TaskRecord, holder: NodeId) -> Self {
+        let mut body = Vec::new();
+        record.write_body(&mut body);
         Self {
             id: record.id.serial(),
             nonce: record.id.nonce(),
@@ -92,7 +94,7 @@ impl TaskRow {
             replica: record.replica.as_deref().map(Into::into),
             push_configs: record.push_configs.as_ref().map(blob),
             holder,
-            body: record.body(),
+            body,
         }
     }
 

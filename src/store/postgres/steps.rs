@@ -107,7 +107,7 @@ impl Steps {
             Change::ExtendTask { id, events, seal, state, updated } => {
                 let mut json = Vec::new();
                 events.iter().for_each(|event| event.encode(Version::V1_0, &mut json));
-                sealing::close(&mut json, seal.as_ref());
+                sealing::close(&mut json, 0, seal.as_ref());
                 let (id, state, moment) = (Some(id.serial()), Some(*state as i16), Some(updated.millis()));
                 ("extend task", Step { id, state, moment, content: Some(json), ..blank })
             }

@@ -1,8 +1,9 @@
 //! The statements for each [`Change`].
 
-use rusqlite::{Connection, OptionalExtension, Params, params};
+use rusqlite::{Connection, OptionalExtension, Params, ToSql, params};
 
 use super::ledger::Sums;
+use super::packs::Losses;
 use crate::model::{Id, RunRecord};
 use crate::protocol::{Encode, Version};
 use crate::store::batches::Commit;
@@ -11,21 +12,28 @@ use crate::store::{Change, Delivery, Digest, Document, Entry, First, Result, Res
 const PUT_TASK: &str = "INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
 const PUT_RUN: &str = "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
 
-pub(super) fn apply(db: &Connection, commits: &[Commit]) -> Result<Vec<bool>> {
+/// Each commit comes with the pack that holds its ended tasks, if one does.
+/// Returns for each whether what it expected held, and the packs that are left with no task.
+pub(super) fn apply<'c>(
+    db: &Connection,
+    commits: impl Iterator<Item = (&'c Commit, Option<i64>)>,
+) -> Result<(Vec<bool>, Vec<i64>)> {
     let mut batch = Batch {
         db,
         put_task: db.prepare_cached(PUT_TASK)?,
         put_run: db.prepare_cached(PUT_RUN)?,
         json: Vec::new(),
         sums: Sums::default(),
+        losses: Losses::default(),
     };
-    let mut made = Vec::with_capacity(commits.len());
-    for Commit { expected, changes } in commits {
+    let mut made = Vec::with_capacity(commits.size_hint().0);
+    for (Commit { expected, changes }, pack) in commits {
         let holds = super::documents::all_hold(db, expected)?;
-        changes.iter().filter(|_| holds).try_for_each(|change| batch.apply(change))?;
+        changes.iter().filter(|_| holds).try_for_each(|change| batch.apply(change, pack))?;
         made.push(holds);
     }
-    batch.sums.write(db).map(|()| made)
+    batch.sums.write(db)?;
+    Ok((made, batch.losses.write(db)?))
 }
 
 struct Batch<'a, 'c> {
@@ -34,16 +42,17 @@ struct Batch<'a, 'c> {
     put_run: rusqlite::CachedStatement<'a>,
     json: Vec<u8>,
     sums: Sums<'c>,
+    losses: Losses,
 }
 
 impl<'c> Batch<'_, 'c> {
-    fn apply(&mut self, change: &'c Change) -> Result<()> {
+    fn apply(&mut self, change: &'c Change, pack: Option<i64>) -> Result<()> {
         match change {
-            Change::PutTask { record, first } => self.put_task(record, *first),
+            Change::PutTask { record, first } => self.put_task(record, *first, pack),
             Change::ExtendTask { id, events, seal, state, updated } => {
                 self.json.clear();
                 events.iter().for_each(|event| event.encode(Version::V1_0, &mut self.json));
-                sealing::close(&mut self.json, seal.as_ref());
+                sealing::close(&mut self.json, 0, seal.as_ref());
                 self.add_events(*id)?;
                 let sql = "UPDATE tasks SET state = ?2, updated = ?3 WHERE id = ?1 AND (state, updated) != (?2, ?3)";
                 self.run(sql, params![id.serial(), state, updated])
@@ -94,15 +103,16 @@ impl<'c> Batch<'_, 'c> {
         }
     }
 
-    fn put_task(&mut self, record: &TaskRecord, first: First) -> Result<()> {
+    fn put_task(&mut self, record: &TaskRecord, first: First, pack: Option<i64>) -> Result<()> {
         if first != First::Yes {
             self.delete_task(record.id)?;
         }
         self.json.clear();
-        if !super::bodies::is_filed(record) {
-            record.task.encode(Version::V1_0, &mut self.json);
-            sealing::close(&mut self.json, record.seal.as_ref());
+        let pack = pack.filter(|_| record.has_ended());
+        if pack.is_none() {
+            record.write_body(&mut self.json);
         }
+        let body: &dyn ToSql = if let Some(pack) = &pack { pack } else { &self.json };
         self.put_task.execute(params![
             record.id.serial(),
             record.id.nonce(),
@@ -116,7 +126,7 @@ impl<'c> Batch<'_, 'c> {
             record.agent_context.as_deref(),
             record.replica.as_deref(),
             record.push_configs.as_deref(),
-            record.has_ended().then_some(&self.json),
+            record.has_ended().then_some(body),
         ])?;
         if record.has_ended() { Ok(()) } else { self.add_events(record.id) }
     }
@@ -125,8 +135,15 @@ impl<'c> Batch<'_, 'c> {
         self.run("INSERT INTO task_events (task, events) VALUES (?, ?)", params![task.serial(), self.json])
     }
 
-    fn delete_task(&self, id: Id) -> Result<()> {
+    fn delete_task(&mut self, id: Id) -> Result<()> {
         self.run("DELETE FROM task_events WHERE task = ?", [id.serial()])?;
+        let mut statement =
+            self.db.prepare_cached("SELECT body FROM tasks WHERE id = ? AND typeof(body) = 'integer'")?;
+        statement
+            .query_row([id.serial()], |row| row.get(0))
+            .optional()?
+            .into_iter()
+            .for_each(|pack| self.losses.add(pack));
         self.run("DELETE FROM tasks WHERE id = ?", [id.serial()])
     }
 

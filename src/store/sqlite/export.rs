@@ -24,7 +24,7 @@ impl<'a> Export<'a> {
     }
 
     pub async fn tasks(&mut self) -> Result<Vec<TaskRecord>> {
-        let (bodies, after) = (self.store.bodies.clone(), self.after);
+        let (packs, after) = (self.store.packs.clone(), self.after);
         let records = self.store.read(move |db| {
             let (mut records, mut bytes) = (Vec::new(), 0);
             for serial in
@@ -32,7 +32,7 @@ impl<'a> Export<'a> {
                     row.get(0)
                 })?
             {
-                if let Some(record) = if bytes <= PAGE_BYTES { tasks::by_serial(db, &bodies, serial)? } else { None } {
+                if let Some(record) = if bytes <= PAGE_BYTES { tasks::by_serial(db, &packs, serial)? } else { None } {
                     bytes += record.task.size();
                     records.push(record);
                 }

@@ -1,6 +1,6 @@
 //! The embedded store: SQLite in WAL mode, with one writer and a few readers.
 
-mod bodies;
+mod blocks;
 mod changes;
 mod columns;
 mod deliveries;
@@ -9,6 +9,8 @@ mod documents;
 mod export;
 mod ledger;
 mod open;
+mod pack_files;
+mod packs;
 mod runs;
 mod startup;
 mod tasks;
@@ -23,25 +25,27 @@ use parking_lot::Mutex;
 use rusqlite::Connection;
 use tokio::sync::Semaphore;
 
-use self::bodies::Bodies;
 use self::digests::Digests;
 pub(super) use self::export::Export;
-use self::writer::Writer;
+use self::packs::{Packs, SMALLEST_PACK, packable};
+use self::writer::{Bodies, Job, Writer};
 use super::batches::{Batches, Commit};
 use super::*;
 
 const FILE_NAME: &str = "legate.db";
 const READERS: usize = 4;
 const FILE_WRITERS: usize = 16;
+/// Commits wait meanwhile.
+const DISSOLVED_AT_ONCE: usize = 4;
 
 pub struct SqliteStore {
     path: PathBuf,
     idle_readers: Arc<Mutex<Vec<Connection>>>,
     reader_turns: Arc<Semaphore>,
     writer: Writer,
-    batches: Batches<Commit, bool>,
+    batches: Batches<Job, bool>,
     digests: Arc<Digests>,
-    bodies: Arc<Bodies>,
+    packs: Arc<Packs>,
     file_turns: Semaphore,
 }
 
@@ -57,19 +61,16 @@ impl SqliteStore {
             let lock = open::lock(&folder)?;
             let connection = open::writer(&path)?;
             let digests = Arc::new(Digests::load(&connection, Timestamp::now())?);
-            let bodies = Arc::new(Bodies::open(&folder, &connection)?);
-            let writer = Writer::new(connection, lock);
-            let shared = (writer.clone(), digests.clone(), bodies.clone());
+            let packs = Arc::new(Packs::open(&folder, &connection)?);
+            let writer = Writer::new(connection, lock, digests.clone(), packs.clone());
             Ok(Self {
                 path,
                 idle_readers: Arc::default(),
                 reader_turns: Semaphore::new(READERS).into(),
-                writer,
-                batches: Batches::start(move |commits| {
-                    shared.0.clone().write(shared.1.clone(), shared.2.clone(), commits)
-                }),
+                writer: writer.clone(),
+                batches: Batches::start(move |jobs| writer.clone().write(jobs)),
                 digests,
-                bodies,
+                packs,
                 file_turns: Semaphore::new(FILE_WRITERS),
             })
         })
@@ -77,24 +78,29 @@ impl SqliteStore {
     }
 
     async fn write(&self, commit: Commit) -> Result<bool> {
-        let mut deleted = Vec::new();
-        for change in &commit.changes {
-            if let Some(record) = bodies::filed_by(change).cloned() {
-                Box::pin(self.with_files(move |files| files.write(&record))).await?;
-            } else if let Change::DeleteTask { id } = change {
-                deleted.push(*id);
-            }
-        }
-        let is_made = self.batches.commit(commit).await?;
-        if is_made && !deleted.is_empty() {
-            Box::pin(self.with_files(move |files| files.remove(&deleted))).await?;
-        }
-        Ok(is_made)
+        let size = packable(&commit).map(|record| record.task.size()).sum();
+        let job = match size {
+            ..SMALLEST_PACK => Job { commit, bodies: Bodies::Unwritten(size) },
+            _ => Box::pin(self.with_own_pack(commit, size)).await?,
+        };
+        self.batches.commit(job).await
     }
 
-    async fn with_files(&self, work: impl FnOnce(&Bodies) -> Result<()> + Send + 'static) -> Result<()> {
-        let (_turn, bodies) = (self.file_turns.acquire().await, self.bodies.clone());
-        blocking(move || work(&bodies)).await.inspect_err(|cause| self.batches.note_failure(cause))
+    /// Not by the writer, for which every other call would then wait.
+    async fn with_own_pack(&self, commit: Commit, size: usize) -> Result<Job> {
+        let (_turn, packs) = (self.file_turns.acquire().await, self.packs.clone());
+        let job = blocking(move || Ok(Job { bodies: Bodies::Packed(packs.write(packable(&commit), size)?), commit }));
+        job.await.inspect_err(|cause| self.batches.note_failure(cause))
+    }
+
+    /// Returns whether there may be more to do.
+    async fn tidy_packs(&self) -> Result<bool> {
+        let packs = self.packs.clone();
+        let dissolved = self.writer.alone(move |db| packs.dissolve_worn(db, DISSOLVED_AT_ONCE)).await;
+        // Also after a failure, which may be for lack of the room that this makes.
+        let packs = self.packs.clone();
+        blocking(move || Ok(packs.files.remove_unused()?)).await?;
+        Ok(dissolved? == DISSOLVED_AT_ONCE)
     }
 
     /// Runs `query` on one consistent view of the store.
@@ -132,7 +138,7 @@ impl Store for SqliteStore {
     }
 
     fn sealing(&self) -> &Sealing {
-        &self.bodies.sealing
+        &self.packs.sealing
     }
 
     fn cluster(&self) -> Option<&dyn Cluster> {
@@ -144,13 +150,13 @@ impl Store for SqliteStore {
     }
 
     async fn task(&self, id: Id) -> Result<Option<TaskRecord>> {
-        let bodies = self.bodies.clone();
-        self.read(move |db| Ok(tasks::by_serial(db, &bodies, id.serial())?.filter(|record| record.id == id))).await
+        let packs = self.packs.clone();
+        self.read(move |db| Ok(tasks::by_serial(db, &packs, id.serial())?.filter(|record| record.id == id))).await
     }
 
     async fn tasks(&self, query: TaskQuery) -> Result<TaskList> {
-        let bodies = self.bodies.clone();
-        self.read(move |db| tasks::list(db, &bodies, &query)).await
+        let packs = self.packs.clone();
+        self.read(move |db| tasks::list(db, &packs, &query)).await
     }
 
     async fn conversation(&self, owner: &Owner, agent: &Principal, context: &str) -> Result<Option<Conversation>> {
@@ -159,8 +165,8 @@ impl Store for SqliteStore {
     }
 
     async fn tasks_in(&self, thread: &Thread, limit: usize) -> Result<Vec<TaskRecord>> {
-        let (thread, bodies) = (thread.clone(), self.bodies.clone());
-        self.read(move |db| tasks::in_thread(db, &bodies, &thread, limit)).await
+        let (thread, packs) = (thread.clone(), self.packs.clone());
+        self.read(move |db| tasks::in_thread(db, &packs, &thread, limit)).await
     }
 
     async fn runs_in(&self, thread: &Thread, limit: usize) -> Result<Vec<RunRecord>> {
@@ -213,18 +219,19 @@ impl Store for SqliteStore {
     }
 
     async fn forget_old(&self, before: Timestamp, now: Timestamp) -> Result<bool> {
-        let digests = self.digests.clone();
+        let (digests, has_worn_packs) = (self.digests.clone(), self.tidy_packs().await?);
         self.writer
             .alone(move |db| {
                 digests.forget_old(db, now)?;
                 let counts =
                     [runs::forget(db, before, FORGET_BATCH)?, documents::forget_expired(db, now, FORGET_BATCH)?];
-                Ok(counts.contains(&FORGET_BATCH))
+                Ok(has_worn_packs || counts.contains(&FORGET_BATCH))
             })
             .await
     }
 
     async fn scrub(&self) -> Result<()> {
+        while self.tidy_packs().await? {}
         // Deleted rows linger in free pages, in the unused parts of live ones and in the log. Only a rewrite is sure.
         self.writer
             .alone(|db| {
@@ -238,13 +245,13 @@ impl Store for SqliteStore {
     }
 
     async fn backup(&self, path: &Path) -> Result<()> {
-        let (source, path, bodies) = (self.path.clone(), path.to_owned(), self.bodies.clone());
+        let (source, path, packs) = (self.path.clone(), path.to_owned(), self.packs.clone());
         blocking(move || {
             let folder = path.parent().ok_or_else(|| StoreError("the backup needs a file name".into()))?;
             // The copy gets its name only when it is whole.
             let partial = tempfile::NamedTempFile::new_in(folder)?;
             open::reader(&source)?.execute("VACUUM INTO ?", [partial.path().to_string_lossy()])?;
-            bodies.put_into(&Connection::open(partial.path())?)?;
+            packs.put_into(&Connection::open(partial.path())?)?;
             partial.as_file().sync_all()?;
             partial.persist_noclobber(&path).map_err(|failure| failure.error)?;
             Ok(File::open(folder)?.sync_all()?)

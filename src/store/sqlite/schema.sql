@@ -15,14 +15,21 @@ CREATE TABLE tasks (
     agent_context TEXT,
     replica       TEXT,              -- the address at which the agent has it
     push_configs  BLOB,
-    body          BLOB               -- A2A 1.0 JSON once it has ended; until then it is in task_events
+    body          ANY                -- A2A 1.0 JSON, or the id of the pack that holds it; while open, see task_events
 ) STRICT;
 
 CREATE INDEX tasks_by_update ON tasks (agent, owner, updated, id, state, phase);
 CREATE INDEX tasks_by_context ON tasks (context) WHERE context IS NOT NULL;
 CREATE INDEX tasks_open ON tasks (id, state) WHERE body IS NULL;
--- An empty body stands for a file in `large/`.
-CREATE INDEX tasks_filed ON tasks (id) WHERE body = x'';
+
+-- The bodies of ended tasks, one after another, at the place in `packs/` that the id gives.
+CREATE TABLE packs (
+    id      INTEGER PRIMARY KEY,
+    lost    INTEGER NOT NULL,        -- how many of them no row points to any longer
+    entries BLOB NOT NULL            -- for each, 8 bytes of its task's id and 8 of where it ends, big-endian
+) STRICT;
+
+CREATE INDEX packs_worn ON packs (id) WHERE lost > 0;
 
 -- An open task: a snapshot, then the updates since, so that a long stream is never rewritten.
 CREATE TABLE task_events (

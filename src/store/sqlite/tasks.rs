@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use rusqlite::{Connection, OptionalExtension, Row, params};
 
-use super::bodies::Bodies;
 use super::columns::{Conditions, all, id_at, row_limit};
+use super::packs::Packs;
 use crate::model::{Id, Owner, Principal, Thread, Timestamp};
 use crate::protocol::{TaskState, Text};
 use crate::store::reading::{PAGE_BYTES, Page, replay};
@@ -14,7 +14,7 @@ use crate::store::{Conversation, Cursor, Cutoffs, Result, StoreError, TaskList, 
 pub(super) const IN_THREAD: &str = "SELECT id FROM tasks INDEXED BY tasks_by_context
     WHERE context = ?1 AND owner = ?2 AND agent = ?3 ORDER BY id DESC LIMIT ?4";
 
-pub(super) fn by_serial(db: &Connection, bodies: &Bodies, serial: i64) -> Result<Option<TaskRecord>> {
+pub(super) fn by_serial(db: &Connection, packs: &Packs, serial: i64) -> Result<Option<TaskRecord>> {
     let mut statement = db.prepare_cached(
         "SELECT id, nonce, owner, agent, phase, context IS NOT NULL, agent_task, agent_context, push_configs, body,
          replica FROM tasks WHERE id = ?",
@@ -22,16 +22,16 @@ pub(super) fn by_serial(db: &Connection, bodies: &Bodies, serial: i64) -> Result
     let mut rows = statement.query([serial])?;
     let Some(row) = rows.next()? else { return Ok(None) };
     let (mut task, mut seal) = (None, None);
-    if let Some([]) = blob(row, 9)? {
-        let Some(body) = bodies.read(serial)? else { return Ok(None) };
-        seal = replay(&mut task, &body, &bodies.sealing)?;
+    if let Ok(pack) = row.get_ref(9)?.as_i64() {
+        let Some(body) = packs.read(db, pack, serial)? else { return Ok(None) };
+        seal = replay(&mut task, &body, &packs.sealing)?;
     } else if let Some(body) = blob(row, 9)? {
-        seal = replay(&mut task, body, &bodies.sealing)?;
+        seal = replay(&mut task, body, &packs.sealing)?;
     } else {
         let mut statement = db.prepare_cached("SELECT events FROM task_events WHERE task = ? ORDER BY id")?;
         let mut rows = statement.query([serial])?;
         while let Some(row) = rows.next()? {
-            seal = replay(&mut task, blob(row, 0)?.unwrap_or_default(), &bodies.sealing)?;
+            seal = replay(&mut task, blob(row, 0)?.unwrap_or_default(), &packs.sealing)?;
         }
     }
     Ok(Some(TaskRecord {
@@ -53,7 +53,7 @@ fn blob<'a>(row: &'a Row<'_>, column: usize) -> rusqlite::Result<Option<&'a [u8]
     Ok(row.get_ref(column)?.as_blob_or_null()?)
 }
 
-pub(super) fn list(db: &Connection, bodies: &Bodies, query: &TaskQuery) -> Result<TaskList> {
+pub(super) fn list(db: &Connection, packs: &Packs, query: &TaskQuery) -> Result<TaskList> {
     let mut conditions = Conditions::new("phase = 1");
     conditions
         .and("agent = ?", query.agent.as_ref().map(Principal::to_string))
@@ -84,7 +84,7 @@ pub(super) fn list(db: &Connection, bodies: &Bodies, query: &TaskQuery) -> Resul
     let mut page = Page::new(query, total);
     for cursor in cursors {
         if page.takes(cursor) {
-            page.add(by_serial(db, bodies, cursor.serial)?);
+            page.add(by_serial(db, packs, cursor.serial)?);
         }
     }
     Ok(page.list)
@@ -107,11 +107,11 @@ pub(super) fn conversation(
     Ok(statement.query_row(params![context, owner, agent], read).optional()?)
 }
 
-pub(super) fn in_thread(db: &Connection, bodies: &Bodies, thread: &Thread, limit: usize) -> Result<Vec<TaskRecord>> {
+pub(super) fn in_thread(db: &Connection, packs: &Packs, thread: &Thread, limit: usize) -> Result<Vec<TaskRecord>> {
     let asked = params![thread.context.as_str(), thread.owner, thread.agent, row_limit(limit)];
     let (mut records, mut bytes) = (Vec::new(), 0);
     for serial in all(db, IN_THREAD, asked, |row| row.get(0))? {
-        if let Some(record) = if bytes <= PAGE_BYTES { by_serial(db, bodies, serial)? } else { None } {
+        if let Some(record) = if bytes <= PAGE_BYTES { by_serial(db, packs, serial)? } else { None } {
             bytes += record.task.size();
             records.push(record);
         }

@@ -6,37 +6,70 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rusqlite::Connection;
 
-use super::bodies::{Bodies, filed_by};
 use super::digests::Digests;
+use super::packs::{self, Pack, Packs, SMALLEST_PACK, packable};
 use super::{blocking, changes};
 use crate::store::Result;
 use crate::store::batches::{Commit, closed};
 
-/// With the lock on its folder, which is let go only after it has closed.
 #[derive(Clone)]
-pub(super) struct Writer(Arc<Mutex<Option<(Connection, File)>>>);
+pub(super) struct Writer {
+    open: Arc<Mutex<Option<Open>>>,
+    digests: Arc<Digests>,
+    packs: Arc<Packs>,
+}
+
+struct Open {
+    connection: Connection,
+    /// The packs of commits that failed, and that may have reached the disk until a later one succeeds.
+    doubtful: Vec<i64>,
+    /// On its folder. It is let go only after the connection has closed.
+    _lock: File,
+}
+
+/// A commit, with what is to become of its ended tasks.
+pub(super) struct Job {
+    pub commit: Commit,
+    pub bodies: Bodies,
+}
+
+pub(super) enum Bodies {
+    Packed(Pack),
+    /// They take about this many bytes.
+    Unwritten(usize),
+}
 
 impl Writer {
-    pub fn new(connection: Connection, lock: File) -> Self {
-        Self(Arc::new(Mutex::new(Some((connection, lock)))))
+    pub fn new(connection: Connection, lock: File, digests: Arc<Digests>, packs: Arc<Packs>) -> Self {
+        let open = Open { connection, doubtful: Vec::new(), _lock: lock };
+        Self { open: Arc::new(Mutex::new(Some(open))), digests, packs }
     }
 
     /// Returns for each commit whether what it expected held.
-    pub async fn write(self, digests: Arc<Digests>, bodies: Arc<Bodies>, commits: Vec<Commit>) -> Result<Vec<bool>> {
-        self.alone(move |connection| {
-            if commits.iter().flat_map(|commit| &commit.changes).any(|change| filed_by(change).is_some()) {
-                bodies.flush_names()?;
-            }
-            let transaction = connection.transaction()?;
-            let made = changes::apply(&transaction, &commits)?;
-            let changes =
-                commits.iter().zip(&made).filter(|(_, is_made)| **is_made).flat_map(|(commit, _)| &commit.changes);
-            let filed = digests.before_commit(&transaction, changes)?;
-            transaction.commit()?;
-            digests.after_commit(filed);
-            Ok(made)
-        })
-        .await
+    pub async fn write(self, jobs: Vec<Job>) -> Result<Vec<bool>> {
+        blocking(move || self.write_now(self.open.lock().as_mut().ok_or_else(closed)?, &jobs)).await
+    }
+
+    fn write_now(&self, Open { connection, doubtful, .. }: &mut Open, jobs: &[Job]) -> Result<Vec<bool>> {
+        let (own_packs, earlier) = (jobs.iter().filter_map(Job::pack), doubtful.len());
+        doubtful.extend(own_packs.clone().map(|pack| pack.id));
+        let size = jobs.iter().map(Job::unwritten).sum();
+        let records = jobs.iter().filter(|job| job.unwritten() > 0).flat_map(|job| packable(&job.commit));
+        let shared = (size >= SMALLEST_PACK).then(|| self.packs.write(records, size)).transpose()?;
+        doubtful.extend(shared.as_ref().map(|pack| pack.id));
+
+        let transaction = connection.transaction()?;
+        own_packs.chain(&shared).try_for_each(|pack| pack.add_row(&transaction))?;
+        let pack_of = |job: &Job| job.pack().or(shared.as_ref().filter(|_| job.unwritten() > 0)).map(|pack| pack.id);
+        let (made, mut unused) = changes::apply(&transaction, jobs.iter().map(|job| (&job.commit, pack_of(job))))?;
+        unused.extend(packs::without_row(&transaction, &doubtful[..earlier])?);
+        let changes = jobs.iter().zip(&made).filter(|(_, is_made)| **is_made).flat_map(|(job, _)| &job.commit.changes);
+        let filed = self.digests.before_commit(&transaction, changes)?;
+        transaction.commit()?;
+        self.digests.after_commit(filed);
+        doubtful.clear();
+        self.packs.files.mark_unused(unused);
+        Ok(made)
     }
 
     /// Runs `work` between two batches.
@@ -44,12 +77,27 @@ impl Writer {
         &self,
         work: impl FnOnce(&mut Connection) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let shared = self.0.clone();
-        blocking(move || shared.lock().as_mut().map_or_else(|| Err(closed()), |(connection, _)| work(connection))).await
+        let open = self.open.clone();
+        blocking(move || work(&mut open.lock().as_mut().ok_or_else(closed)?.connection)).await
     }
 
     pub async fn close(&self) {
-        let shared = self.0.clone();
-        let _ = tokio::task::spawn_blocking(move || drop(shared.lock().take())).await;
+        let (open, packs) = (self.open.clone(), self.packs.clone());
+        let closing = tokio::task::spawn_blocking(move || {
+            let _last = open.lock().take();
+            // No removal may be left for when another gateway has the folder.
+            let _ = packs.files.remove_unused();
+        });
+        let _ = closing.await;
+    }
+}
+
+impl Job {
+    fn pack(&self) -> Option<&Pack> {
+        if let Bodies::Packed(pack) = &self.bodies { Some(pack) } else { None }
+    }
+
+    fn unwritten(&self) -> usize {
+        if let Bodies::Unwritten(size) = self.bodies { size } else { 0 }
     }
 }

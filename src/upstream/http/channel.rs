@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
-use http::header::USER_AGENT;
 use http::{HeaderMap, Request, Response};
 use http_body_util::combinators::UnsyncBoxBody;
 use hyper::body::Incoming;
@@ -12,7 +11,7 @@ use hyper::client::conn::http2::{self, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use parking_lot::Mutex;
 
-use super::{Dialer, PRODUCT, describe};
+use super::{Dialer, describe};
 use crate::upstream::Fault;
 
 /// The least that RFC 9113 asks a server to allow. Past its limit, a call would wait for a long stream to end.
@@ -38,11 +37,10 @@ impl Channel {
     pub async fn send(
         &self,
         path: &str,
-        mut headers: HeaderMap,
+        headers: HeaderMap,
         body: impl Fn() -> Outbound,
         sent: &AtomicBool,
     ) -> Result<(Response<Incoming>, Slot), Fault> {
-        headers.insert(USER_AGENT, PRODUCT);
         let url = format!("{}{path}", self.dialer.url.origin().ascii_serialization());
         loop {
             let mut request = Request::post(&url).body(body()).map_err(|cause| Fault::NotSent(cause.to_string()))?;

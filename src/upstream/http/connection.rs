@@ -1,7 +1,8 @@
 //! One connection, driven by whichever task is using it. While nothing arrives, it holds no buffer.
 
 use std::future::poll_fn;
-use std::io;
+use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,20 +11,20 @@ use std::time::Duration;
 
 use bytes::buf::Chain;
 use bytes::{Buf, Bytes, BytesMut};
-use http::{Request, Response};
-use tokio::io::AsyncWrite;
+use http::StatusCode;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::task::coop::unconstrained;
-use tokio_util::io::{poll_read_buf, poll_write_buf};
+use tokio_util::io::poll_read_buf;
 
 use super::dial::Io;
-use super::framing::{Framing, Head, LARGEST_PIECE, Piece, read_head, write_head};
-use super::{Client, Gathering, describe};
+use super::framing::{Framing, Head, LARGEST_PIECE, Piece, read_head};
+use super::{Client, Gathering, Headers, describe};
 use crate::config::Size;
 use crate::upstream::Fault;
 
 /// How long the end of an answer that is no longer wanted may take, for its connection to be used again.
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(500);
-const SMALLEST_READ: usize = 8 * 1024;
+const USUAL_READ: usize = 16 * 1024;
 
 pub(super) struct Connection {
     io: Box<dyn Io>,
@@ -46,18 +47,17 @@ impl Connection {
 
     pub fn send(
         mut self: Box<Self>,
-        request: Request<Bytes>,
+        request: Chain<Bytes, Bytes>,
         sent: &AtomicBool,
         home: Arc<Client>,
-    ) -> impl Future<Output = Result<Response<Body>, Fault>> {
-        let ((request, content), mut head) = (request.into_parts(), Vec::with_capacity(768));
-        write_head(&request, content.len(), &mut head);
-        self.unsent = Some(Bytes::from(head).chain(content));
+    ) -> impl Future<Output = Result<Answer, Fault>> {
+        self.unsent = Some(request);
         async move {
-            let Head { response, framing, idle_life } = poll_fn(|cx| self.poll_head(cx, sent)).await?;
+            let Head { status, headers, framing, idle_life } = poll_fn(|cx| self.poll_head(cx, sent)).await?;
             // A server may answer before it has read all. With success it has taken the request on.
-            sent.fetch_or(response.status().is_success(), Ordering::Relaxed);
-            Ok(response.map(|()| Body { connection: Some(self), framing, home: idle_life.map(|life| (home, life)) }))
+            sent.fetch_or(status.is_success(), Ordering::Relaxed);
+            let body = Body { connection: Some(self), framing, home: idle_life.map(|life| (home, life)) };
+            Ok(Answer { status, headers, body })
         }
     }
 
@@ -86,9 +86,15 @@ impl Connection {
         let Some(unsent) = self.unsent.as_mut().filter(|_| !self.has_failed_to_write) else { return };
         let mut write = || {
             while unsent.has_remaining() {
-                if ready!(poll_write_buf(Pin::new(&mut self.io), cx, unsent))? == 0 {
+                let io = Pin::new(&mut self.io);
+                let written = ready!(match [&unsent.first_ref()[..], unsent.last_ref()] {
+                    [all, []] => io.poll_write(cx, all),
+                    pieces => io.poll_write_vectored(cx, &pieces.map(IoSlice::new)),
+                })?;
+                if written == 0 {
                     return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
                 }
+                unsent.advance(written);
             }
             Pin::new(&mut self.io).poll_flush(cx)
         };
@@ -101,13 +107,26 @@ impl Connection {
 
     fn poll_receive(&mut self, cx: &mut Context<'_>, expected: u64) -> Poll<io::Result<usize>> {
         let missing = (expected.min(LARGEST_PIECE) as usize).saturating_sub(self.received.len());
-        self.received.reserve(missing + SMALLEST_READ);
-        let read = poll_read_buf(Pin::new(&mut self.io), cx, &mut self.received);
+        if missing > USUAL_READ {
+            self.received.reserve(missing + USUAL_READ);
+            return poll_read_buf(Pin::new(&mut self.io), cx, &mut self.received);
+        }
+        // Most reads find nothing or little, and so take no memory or little.
+        let mut room = [const { MaybeUninit::uninit() }; USUAL_READ];
+        let mut read = ReadBuf::uninit(&mut room);
         if self.received.is_empty() {
             self.received = BytesMut::new();
         }
-        read
+        ready!(Pin::new(&mut self.io).poll_read(cx, &mut read))?;
+        self.received.extend_from_slice(read.filled());
+        Poll::Ready(Ok(read.filled().len()))
     }
+}
+
+pub struct Answer {
+    pub status: StatusCode,
+    pub headers: Headers,
+    pub body: Body,
 }
 
 /// An answer's body.

@@ -2,17 +2,19 @@
 
 use std::time::Duration;
 
+use bytes::buf::Chain;
 use bytes::{Buf, Bytes, BytesMut};
-use http::header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING};
-use http::request::Parts;
-use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode};
+use http::{Method, StatusCode, Uri};
 use httparse::Status;
 
+use super::Headers;
 use crate::upstream::Fault;
 
 /// For a head, and for any line between a body's chunks.
 const LONGEST_HEAD: usize = 64 * 1024;
 const MOST_HEADERS: usize = 128;
+/// To copy this much behind the head costs less than to write two buffers.
+const LARGEST_JOINED: usize = 8 * 1024;
 pub(super) const LARGEST_PIECE: u64 = 512 * 1024;
 /// A message that crosses a server's close may or may not have arrived, and cannot be sent again. Servers that do
 /// not say when they close do so after 2 seconds (gunicorn) or more.
@@ -37,28 +39,37 @@ pub(super) enum Piece {
 }
 
 pub(super) struct Head {
-    pub response: Response<()>,
+    pub status: StatusCode,
+    pub headers: Headers,
     pub framing: Framing,
     /// For how long after the answer the connection may be used again.
     pub idle_life: Option<Duration>,
 }
 
-pub(super) fn write_head(request: &Parts, length: usize, out: &mut Vec<u8>) {
-    let target = request.uri.path_and_query().map_or("/", |target| target.as_str());
-    for word in [request.method.as_str(), " ", target, " HTTP/1.1\r\n"] {
-        out.extend_from_slice(word.as_bytes());
+pub(super) fn write_request(
+    verb: &Method,
+    target: &Uri,
+    host: &str,
+    headers: &Headers,
+    content: Bytes,
+) -> Chain<Bytes, Bytes> {
+    let target = target.path_and_query().map_or("/", |target| target.as_str());
+    let (joined, apart) =
+        if content.len() <= LARGEST_JOINED { (&content[..], Bytes::new()) } else { (&[][..], content.clone()) };
+    let mut length = itoa::Buffer::new();
+    let length = if content.is_empty() && verb != Method::POST {
+        [""; 2]
+    } else {
+        ["\r\ncontent-length: ", length.format(content.len())]
+    };
+    let mut start = Vec::with_capacity(64 + target.len() + host.len() + headers.lines().len() + joined.len());
+    for word in [verb.as_str(), " ", target, " HTTP/1.1\r\nhost: ", host, length[0], length[1], "\r\n"] {
+        start.extend_from_slice(word.as_bytes());
     }
-    for (name, value) in &request.headers {
-        for word in [name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"] {
-            out.extend_from_slice(word);
-        }
+    for piece in [headers.lines(), b"\r\n", joined] {
+        start.extend_from_slice(piece);
     }
-    if length > 0 || request.method == Method::POST {
-        for word in ["content-length: ", itoa::Buffer::new().format(length), "\r\n"] {
-            out.extend_from_slice(word.as_bytes());
-        }
-    }
-    out.extend_from_slice(b"\r\n");
+    Bytes::from(start).chain(apart)
 }
 
 /// Takes the head from `received` once it is whole, with any interim answers before it.
@@ -70,7 +81,7 @@ pub(super) fn read_head(received: &mut BytesMut) -> Result<Option<Head>, Fault> 
             httparse::ParserConfig::default().parse_response_with_uninit_headers(&mut parsed, received, &mut headers);
         let Status::Complete(length) = read.map_err(|_| not_http())? else { break };
         let is_interim = parsed.code.is_some_and(|code| code < 200 && code != 101);
-        let head = if is_interim { None } else { Some(Head::of(&parsed).ok_or_else(not_http)?) };
+        let head = if is_interim { None } else { Some(Head::of(&parsed, &received[..length]).ok_or_else(not_http)?) };
         received.advance(length);
         if head.is_some() {
             return Ok(head);
@@ -80,16 +91,15 @@ pub(super) fn read_head(received: &mut BytesMut) -> Result<Option<Head>, Fault> 
 }
 
 impl Head {
-    fn of(parsed: &httparse::Response<'_, '_>) -> Option<Self> {
-        let (status, mut headers) =
-            (StatusCode::from_u16(parsed.code?).ok()?, HeaderMap::with_capacity(parsed.headers.len()));
-        for header in &*parsed.headers {
-            headers.append(
-                HeaderName::from_bytes(header.name.as_bytes()).ok()?,
-                HeaderValue::from_bytes(header.value).ok()?,
-            );
-        }
-        let (coding, mut lengths) = (listed(&headers, TRANSFER_ENCODING).last(), listed(&headers, CONTENT_LENGTH));
+    /// `text` is what was parsed.
+    fn of(parsed: &httparse::Response<'_, '_>, text: &[u8]) -> Option<Self> {
+        let status = StatusCode::from_u16(parsed.code?).ok()?;
+        let listed = |name: &'static str| {
+            let values = parsed.headers.iter().filter(move |header| header.name.eq_ignore_ascii_case(name));
+            let items = values.flat_map(|header| header.value.split(|byte| *byte == b','));
+            items.map(<[u8]>::trim_ascii).filter(|item| !item.is_empty())
+        };
+        let (coding, mut lengths) = (listed("transfer-encoding").next_back(), listed("content-length"));
         let length = lengths.next();
         let framing = match (coding, length) {
             _ if matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED) => Framing::Length(0),
@@ -104,15 +114,14 @@ impl Head {
         // With both headers, something between may have taken the answer to end elsewhere.
         let keeps_alive = parsed.version == Some(1)
             && (coding.is_none() || length.is_none())
-            && !listed(&headers, CONNECTION).any(|option| option.eq_ignore_ascii_case(b"close"));
-        drop(lengths);
-        let stated = listed(&headers, HeaderName::from_static("keep-alive"))
+            && !listed("connection").any(|option| option.eq_ignore_ascii_case(b"close"));
+        let stated = listed("keep-alive")
             .find_map(|option| str::from_utf8(option.strip_prefix(b"timeout=")?).ok()?.parse().ok());
         let idle_life =
             stated.map_or(USUAL_IDLE_LIFE, |seconds| (Duration::from_secs(seconds) / 2).min(LONGEST_IDLE_LIFE));
-        let mut response = Response::new(());
-        (*response.status_mut(), *response.headers_mut()) = (status, headers);
-        Some(Self { response, framing, idle_life: keeps_alive.then_some(idle_life) })
+        let text = text.trim_ascii_start();
+        let headers = Headers::of_lines(&text[memchr::memchr(b'\n', text)? + 1..]);
+        Some(Self { status, headers, framing, idle_life: keeps_alive.then_some(idle_life) })
     }
 }
 
@@ -164,15 +173,6 @@ impl Framing {
             _ => None,
         }
     }
-}
-
-fn listed(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
-    headers
-        .get_all(name)
-        .into_iter()
-        .flat_map(|value| value.as_bytes().split(|byte| *byte == b','))
-        .map(<[u8]>::trim_ascii)
-        .filter(|item| !item.is_empty())
 }
 
 fn not_http() -> Fault {

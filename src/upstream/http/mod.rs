@@ -9,23 +9,23 @@ mod connection;
 mod dial;
 mod framing;
 mod gather;
+mod headers;
 mod pool;
 mod proxy;
 mod trust;
 
 use std::error::Error;
 
-use http::HeaderValue;
-
 pub use channel::{Channel, Slot};
-pub use connection::Body;
+pub use connection::{Answer, Body};
 pub use dial::{Dialer, Io, Route, resolve};
 pub use gather::Gathering;
+pub use headers::Headers;
 pub use pool::Client;
 pub use proxy::Proxy;
 pub use trust::{Trust, read_authorities, read_certificates};
 
-const PRODUCT: HeaderValue = HeaderValue::from_static(concat!("legate/", env!("CARGO_PKG_VERSION")));
+pub const PRODUCT: &str = concat!("legate/", env!("CARGO_PKG_VERSION"));
 
 /// An error with its causes, which is where hyper and rustls put what matters.
 fn describe(error: &dyn Error) -> String {

@@ -6,19 +6,19 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{HOST, USER_AGENT};
-use http::{HeaderValue, Request, Response};
+use http::{HeaderValue, Method, Request, Response, Uri};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use url::Position;
 
 use super::connection::Connection;
-use super::framing::LONGEST_IDLE_LIFE;
-use super::{Body, Dialer, PRODUCT};
+use super::framing::{LONGEST_IDLE_LIFE, write_request};
+use super::{Answer, Body, Dialer, Headers, PRODUCT};
 use crate::upstream::Fault;
 
 pub struct Client {
     dialer: Dialer,
-    host: HeaderValue,
+    host: String,
     idle: Mutex<Idle>,
 }
 
@@ -31,23 +31,38 @@ struct Idle {
 
 impl Client {
     pub fn new(dialer: Dialer) -> Arc<Self> {
-        let host = HeaderValue::from_str(&dialer.url[Position::BeforeHost..Position::AfterPort]);
-        Arc::new(Self { host: host.unwrap_or(HeaderValue::from_static("")), dialer, idle: Mutex::default() })
+        let host = dialer.url[Position::BeforeHost..Position::AfterPort].into();
+        Arc::new(Self { host, dialer, idle: Mutex::default() })
     }
 
     /// Sets `sent` once the whole request has left. Redirects are answers like any other.
-    pub async fn send(
-        self: &Arc<Self>,
-        mut request: Request<Bytes>,
-        sent: &AtomicBool,
-    ) -> Result<Response<Body>, Fault> {
-        request.headers_mut().insert(HOST, self.host.clone());
-        request.headers_mut().entry(USER_AGENT).or_insert(PRODUCT);
-        let connection = match self.take() {
-            Some(connection) => connection,
-            None => Box::pin(self.connect()).await?,
-        };
-        connection.send(request, sent, self.clone()).await
+    pub fn exchange<'a>(
+        self: &'a Arc<Self>,
+        (verb, target): (&Method, &Uri),
+        headers: &Headers,
+        content: Bytes,
+        sent: &'a AtomicBool,
+    ) -> impl Future<Output = Result<Answer, Fault>> + use<'a> {
+        let request = write_request(verb, target, &self.host, headers, content);
+        async move {
+            let connection = match self.take() {
+                Some(connection) => connection,
+                None => Box::pin(self.connect()).await?,
+            };
+            connection.send(request, sent, self.clone()).await
+        }
+    }
+
+    /// The same in the usual types, for a request that may as well fail late as early.
+    pub async fn send(self: &Arc<Self>, request: Request<Bytes>) -> Result<Response<Body>, Fault> {
+        let ((mut request, content), sent) = (request.into_parts(), AtomicBool::default());
+        request.headers.remove(HOST);
+        request.headers.entry(USER_AGENT).or_insert(HeaderValue::from_static(PRODUCT));
+        let Answer { status, headers, body } =
+            self.exchange((&request.method, &request.uri), &Headers::from(&request.headers), content, &sent).await?;
+        let mut response = Response::new(body);
+        (*response.status_mut(), *response.headers_mut()) = (status, headers.to_map());
+        Ok(response)
     }
 
     async fn connect(&self) -> Result<Box<Connection>, Fault> {

@@ -213,7 +213,7 @@ impl Legate {
         if let Some(database) = &self.database {
             return database.holds(text);
         }
-        let paths = ["data", "data/large"].into_iter().flat_map(|folder| fs::read_dir(self.path(folder)).unwrap());
+        let paths = ["data", "data/packs"].into_iter().flat_map(|folder| fs::read_dir(self.path(folder)).unwrap());
         let mut files = paths.map(|file| file.unwrap().path()).filter(|path| path.is_file());
         files.any(|file| memchr::memmem::find(&fs::read(file).unwrap(), text.as_bytes()).is_some())
     }

@@ -1,0 +1,19 @@
+//! Reads the members that the gateway needs from JSON, carries the rest as text, and writes both back.
+
+mod cursor;
+mod fields;
+mod read;
+mod text;
+mod write;
+
+pub use fields::Fields;
+pub use read::{Decode, Flaw, Reader};
+pub(super) use read::{Present, Raw, Serde, checked_text, from_agent, non_empty, wire_object};
+pub(crate) use read::{check_json, read_own};
+pub(super) use text::after_string;
+pub(crate) use text::{has_more_values, quote_large_integers};
+pub use write::Encode;
+pub(super) use write::{Writer, array, object, string, value};
+
+/// A short text, such as an id.
+pub type Text = compact_str::CompactString;

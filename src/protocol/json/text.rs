@@ -1,0 +1,71 @@
+//! Passes over JSON text that need not know its structure.
+
+use std::borrow::Cow;
+
+use wide::u8x16;
+
+/// How many bytes come before the first quote, backslash or control character.
+pub(super) fn plain_length(bytes: &[u8]) -> usize {
+    let special = |block: &[u8; 16]| {
+        let block = u8x16::from_array(*block);
+        block.simd_eq(u8x16::splat(b'"'))
+            | block.simd_eq(u8x16::splat(b'\\'))
+            | block.simd_eq(block.min(u8x16::splat(0x1f)))
+    };
+    let mut at = 0;
+    while let Some(block) = bytes.get(at..).and_then(<[u8]>::first_chunk) {
+        match special(block).to_bitmask() {
+            0 => at += block.len(),
+            found => return at + found.trailing_zeros() as usize,
+        }
+        // Names and ids have ended by now, so this is content.
+        if at == 48 {
+            let is_plain =
+                |[a, b, c, d]: &&[_; 4]| (special(a) | special(b) | special(c) | special(d)).to_bitmask() == 0;
+            at += 64 * bytes[at..].as_chunks().0.as_chunks().0.iter().take_while(is_plain).count();
+        }
+    }
+    at + bytes[at..].iter().take_while(|byte| !matches!(byte, b'"' | b'\\' | ..b' ')).count()
+}
+
+/// For JSON that is about to be built as a tree, where each value takes a hundred times the room of its text.
+pub(crate) fn has_more_values(json: &[u8], limit: usize) -> bool {
+    let (mut values, mut rest) = (0, json);
+    while let Some(at) = memchr::memchr2(b',', b'"', rest).filter(|_| values <= limit) {
+        values += usize::from(rest[at] == b',');
+        rest = if rest[at] == b'"' { after_string(&rest[at + 1..]) } else { &rest[at + 1..] };
+    }
+    values > limit
+}
+
+/// Puts each integer of 2^53 or more in quotes.
+pub(crate) fn quote_large_integers(json: &[u8]) -> Cow<'_, [u8]> {
+    let (mut quoted, mut copied, mut rest) = (Vec::new(), 0, json);
+    while let Some((byte, after)) = rest.split_first() {
+        let length =
+            rest.iter().take_while(|byte| matches!(byte, b'0'..=b'9' | b'-' | b'+' | b'.' | b'e' | b'E')).count();
+        let (start, number) = (json.len() - rest.len(), &rest[..length]);
+        let digits = number.strip_prefix(b"-").unwrap_or(number);
+        if digits.iter().all(u8::is_ascii_digit) && (digits.len(), digits) >= (16, b"9007199254740992") {
+            quoted.extend([&json[copied..start], b"\"", number, b"\""].into_iter().flatten());
+            copied = start + length;
+        }
+        rest = if *byte == b'"' { after_string(after) } else { &rest[length.max(1)..] };
+    }
+    if copied == 0 {
+        return json.into();
+    }
+    quoted.extend_from_slice(&json[copied..]);
+    quoted.into()
+}
+
+pub(in crate::protocol) fn after_string(mut rest: &[u8]) -> &[u8] {
+    while let Some(at) = memchr::memchr(b'"', rest) {
+        let backslashes = rest[..at].iter().rev().take_while(|byte| **byte == b'\\').count();
+        rest = &rest[at + 1..];
+        if backslashes % 2 == 0 {
+            return rest;
+        }
+    }
+    &[]
+}
