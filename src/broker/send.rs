@@ -251,7 +251,7 @@ impl Broker {
     fn new_task(&self, id: Id, call: &Call, message: &Message, setting: &Setting, now: Timestamp) -> TaskRecord {
         let task = Task {
             id: id.to_text(),
-            context_id: message.context_id.clone().unwrap_or_else(|| Id::unordered(now).to_text()),
+            context_id: message.context_id.clone().unwrap_or_else(|| id.for_conversation().to_text()),
             status: Status { timestamp: Some(now), ..Status::new(TaskState::Submitted, None) },
             ..Task::default()
         };

@@ -24,7 +24,7 @@ use tokio_util::task::TaskTracker;
 use super::Body;
 use super::request::ClientChain;
 use super::response::refusal;
-use crate::model::Reason;
+use crate::model::{Reason, boxed};
 use crate::upstream::Directory;
 use crate::upstream::http::Io;
 
@@ -133,7 +133,8 @@ impl<H: Handler> Shared<H> {
     ) -> impl Future<Output = Result<Response<Body>, Infallible>> + use<H> {
         chain.map(|chain| request.extensions_mut().insert(chain));
         // hyper would keep room for the future in every connection, also while its stream is silent.
-        Box::pin(self.handler.clone().handle(request)).map(Ok)
+        let handler = self.handler.clone();
+        boxed(|| handler.handle(request)).map(Ok)
     }
 
     // Not `async`, in which the compiler cannot show an upgradeable connection to be `Send`.

@@ -18,12 +18,14 @@ use tokio::time::{Instant, Sleep, sleep, timeout};
 use super::response::{JSON, with_type};
 use super::{Body, plain};
 use crate::broker::{Broker, Call, Feed, News, Reply};
-use crate::model::Budget;
+use crate::model::{Budget, boxed};
 use crate::protocol::{Encode, Error, History, ProtocolError, Request, Version, sse};
 use crate::rooms::WAIT;
 
 /// Python clients give up after 5 silent seconds.
 const HEARTBEAT: Duration = Duration::from_secs(3);
+
+const USUAL_ANSWER: usize = 4096;
 
 /// How a binding wraps results and errors.
 pub(super) trait Wire: Send + Unpin + 'static {
@@ -70,7 +72,7 @@ pub(super) fn respond<W: Wire>(
     request: Result<Request, ProtocolError>,
 ) -> impl Future<Output = Response<Body>> {
     let (passed, budget) = (call.passed.clone(), broker.budget.clone());
-    let stage = Stage::Asking(Box::pin(async move { broker.handle(call, request?).await }));
+    let stage = Stage::Asking(boxed(|| async move { broker.handle(call, request?).await }));
     begin(Replying { wire, stage, budget }).map(move |mut response| {
         passed.iter().for_each(|passed| passed.write_activated(response.headers_mut()));
         response
@@ -140,7 +142,7 @@ impl<W: Wire> Replying<W> {
             match reply? {
                 Reply::Stream { feed, history } => self.stage = Stage::Streaming { feed, history },
                 Reply::Answer(answer) => {
-                    let mut out = Vec::with_capacity(256);
+                    let mut out = Vec::with_capacity(USUAL_ANSWER);
                     self.wire.write_result(&mut out, |out| answer.encode(self.wire.version(), out));
                     return Poll::Ready(Ok(self.budget.counted(out)));
                 }

@@ -184,9 +184,9 @@ fn route(method: &Method, path: &str) -> Route {
 
 /// The name takes two segments, or one where a client has escaped it as a tenant.
 fn split_name(path: &str) -> Option<(Principal, &str)> {
-    let ends = path.match_indices('/').map(|(at, _)| at).chain([path.len()]).take(2);
+    let ends = path.bytes().enumerate().filter(|(_, byte)| *byte == b'/').map(|(at, _)| at).chain([path.len()]).take(2);
     ends.map(|end| path.split_at(end)).find_map(|(name, rest)| {
-        let name = percent_decode_str(name).decode_utf8().ok().filter(|name| name.contains('/'))?;
+        let name = percent_decode_str(name).decode_utf8().ok().filter(|name| name.bytes().any(|byte| byte == b'/'))?;
         Some((name.parse().ok()?, rest))
     })
 }

@@ -3,7 +3,6 @@
 use std::fmt;
 use std::str::FromStr;
 
-use jiff::ToSpan;
 use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
 
@@ -38,7 +37,7 @@ impl Day {
     }
 
     fn date(self) -> Date {
-        FIRST.saturating_add(self.0.clamp(-FIRST_TO_LAST, FIRST_TO_LAST).days())
+        self.start().civil().date()
     }
 
     fn from_date(date: Date) -> Self {

@@ -30,6 +30,11 @@ impl Id {
         Self { serial: Self::first_serial_at(now), nonce: (rand::random::<u64>() >> 2 | variant).cast_signed() }
     }
 
+    /// The id of a conversation that this task begins. The shared serial lets the store find the task by it.
+    pub(crate) fn for_conversation(self) -> Self {
+        Self { serial: self.serial, ..Self::unordered(self.created()) }
+    }
+
     /// The lowest serial of the ids made at `moment`.
     pub(crate) fn first_serial_at(moment: Timestamp) -> i64 {
         moment.millis().saturating_mul(1 << COUNTER_BITS)
@@ -51,6 +56,12 @@ impl Id {
         Self::time_of_serial(self.serial)
     }
 
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let (high, low) = Uuid::try_parse(text).ok().filter(|uuid| uuid.get_version_num() == 7)?.as_u64_pair();
+        let serial = (high >> 16).cast_signed() << COUNTER_BITS | high.cast_signed() & COUNTER_MASK;
+        Some(Self { serial, nonce: low.cast_signed() })
+    }
+
     pub(crate) fn to_text(self) -> CompactString {
         let high = (self.serial >> COUNTER_BITS) << 16 | 0x7000 | self.serial & COUNTER_MASK;
         let uuid = Uuid::from_u64_pair(high.cast_unsigned(), self.nonce.cast_unsigned());
@@ -62,10 +73,7 @@ impl FromStr for Id {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let uuid = Uuid::try_parse(text).ok().filter(|uuid| uuid.get_version_num() == 7);
-        let (high, low) = uuid.ok_or_else(|| format!("{text:?} is not an id that the gateway issued"))?.as_u64_pair();
-        let serial = (high >> 16).cast_signed() << COUNTER_BITS | high.cast_signed() & COUNTER_MASK;
-        Ok(Self { serial, nonce: low.cast_signed() })
+        Self::parse(text).ok_or_else(|| format!("{text:?} is not an id that the gateway issued"))
     }
 }
 

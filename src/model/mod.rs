@@ -1,6 +1,7 @@
 //! The words that every other module shares, as types.
 
 mod address;
+mod boxed;
 mod budget;
 mod calendar;
 mod handoff;
@@ -13,6 +14,7 @@ mod run;
 mod time;
 
 pub use address::is_public_address;
+pub(crate) use boxed::boxed;
 pub(crate) use budget::{Budget, Lease};
 pub use calendar::{Day, Period};
 pub use handoff::{Channel, Handback, Handoff, Receiver, Release, Releaser, Reply, Thread};

@@ -4,8 +4,6 @@ use std::fmt;
 use std::ops::{Add, AddAssign, Sub, SubAssign};
 use std::str::FromStr;
 
-use compact_str::CompactString;
-
 const DECIMALS: usize = 6;
 const UNIT: u64 = 1_000_000;
 
@@ -46,11 +44,7 @@ impl FromStr for Money {
 impl fmt::Display for Money {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (sign, size) = (if self.0 < 0 { "-" } else { "" }, self.0.unsigned_abs());
-        let mut text = CompactString::new(sign);
-        text.push_str(itoa::Buffer::new().format(size / UNIT));
-        text.push('.');
-        // The leading one keeps the fraction's zeros.
-        text.push_str(&itoa::Buffer::new().format(UNIT + size % UNIT)[1..]);
+        let text = format!("{sign}{}.{:06}", size / UNIT, size % UNIT);
         f.pad(text.trim_end_matches('0').trim_end_matches('.'))
     }
 }

@@ -44,7 +44,7 @@ impl Principal {
     }
 
     pub fn org(&self) -> &str {
-        self.0.split_once('/').map_or("", |(org, _)| org)
+        split(&self.0).map_or("", |(org, _)| org)
     }
 
     pub fn as_str(&self) -> &str {
@@ -67,7 +67,7 @@ impl FromStr for Principal {
     type Err = NameError;
 
     fn from_str(text: &str) -> Result<Self, NameError> {
-        match text.split_once('/') {
+        match split(text) {
             Some((org, name)) if is_word(org) && is_word(name) => Ok(Self(folded(text))),
             None if text.eq_ignore_ascii_case(ANONYMOUS) => Ok(Self::anonymous()),
             None if text == PLAN => Ok(Self::plan()),
@@ -180,6 +180,12 @@ impl NameError {
     fn new(text: &str, expected: &'static str) -> Self {
         Self { text: text.chars().take(2 * LONGEST_WORD + 2).collect(), expected }
     }
+}
+
+/// For a text this short, `split_once` takes longer to begin than this does to end.
+fn split(name: &str) -> Option<(&str, &str)> {
+    let slash = name.bytes().position(|byte| byte == b'/')?;
+    name.get(..slash).zip(name.get(slash + 1..))
 }
 
 pub(crate) fn is_word(text: &str) -> bool {

@@ -5,8 +5,8 @@ use std::ops::{Add, Sub};
 use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
-use jiff::fmt::StdFmtWrite;
-use jiff::fmt::temporal::DateTimePrinter;
+use jiff::civil::DateTime;
+use jiff::tz::Offset;
 
 /// Milliseconds since 1970, written in RFC 3339 with `Z`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -25,11 +25,31 @@ impl Timestamp {
         self.0
     }
 
-    /// Its text, without the cost of a formatter.
-    pub(crate) fn write(self, out: impl jiff::fmt::Write) {
-        const PRINTER: DateTimePrinter = DateTimePrinter::new().precision(Some(3));
-        let _ =
-            PRINTER.print_timestamp(&jiff::Timestamp::from_millisecond(self.0).unwrap_or(jiff::Timestamp::MAX), out);
+    /// In UTC, and within the years that have four digits.
+    pub(super) fn civil(self) -> DateTime {
+        const YEAR_0: i64 = -62_167_219_200_000;
+        Offset::UTC.to_datetime(jiff::Timestamp::from_millisecond(self.0.max(YEAR_0)).unwrap_or(jiff::Timestamp::MAX))
+    }
+
+    /// A call writes three, and a formatter would take five times as long.
+    pub(crate) fn to_ascii(self) -> [u8; 24] {
+        let (time, mut text) = (self.civil(), *b"0000-00-00T00:00:00.000Z");
+        let [month, day, hour, minute, second] =
+            [time.month(), time.day(), time.hour(), time.minute(), time.second()].map(i16::from);
+        for (digits, mut number) in [
+            (0..4, time.year()),
+            (5..7, month),
+            (8..10, day),
+            (11..13, hour),
+            (14..16, minute),
+            (17..19, second),
+            (20..23, time.millisecond()),
+        ] {
+            for digit in text[digits].iter_mut().rev() {
+                (*digit, number) = (b'0' + (number % 10) as u8, number / 10);
+            }
+        }
+        text
     }
 
     /// Zero if `earlier` is not earlier.
@@ -66,8 +86,7 @@ impl FromStr for Timestamp {
 
 impl fmt::Display for Timestamp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.write(StdFmtWrite(f));
-        Ok(())
+        f.write_str(&String::from_utf8_lossy(&self.to_ascii()))
     }
 }
 

@@ -182,11 +182,11 @@ impl Envelope {
 /// Writes a request to an agent.
 pub fn encode_call(operation: Operation, version: Version, params: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
     let (_, v1_0, v0_3) = METHODS[operation as usize];
-    let mut out = Vec::with_capacity(256);
+    let mut out = Vec::with_capacity(2048);
     json::object(&mut out, |out| {
         out.member("jsonrpc").extend_from_slice(b"\"2.0\"");
         out.member("id").push(b'1');
-        out.text("method", version.pick(v1_0, v0_3));
+        out.word("method", version.pick(v1_0, v0_3));
         params(out.member("params"));
     });
     out

@@ -129,7 +129,7 @@ impl Encode for Message {
             out.text("messageId", &self.message_id);
             out.text_some("contextId", self.context_id.as_deref());
             out.text_some("taskId", self.task_id.as_deref());
-            out.text("role", role);
+            out.word("role", role);
             self.parts.encode(version, out.member("parts"));
             out.put_some("referenceTaskIds", Some(&self.reference_task_ids).filter(|ids| !ids.is_empty()));
             out.fields(&self.extra);

@@ -181,15 +181,12 @@ impl Decode<'_> for Status {
 impl Encode for Status {
     fn encode(&self, version: Version, out: &mut Vec<u8>) {
         json::object(out, |out| {
-            out.text("state", self.state.name(version));
+            out.word("state", self.state.name(version));
             if let Some(message) = &self.message {
                 message.encode(version, out.member("message"));
             }
             if let Some(timestamp) = self.timestamp {
-                let out = out.member("timestamp");
-                out.push(b'"');
-                timestamp.write(&mut *out);
-                out.push(b'"');
+                out.word("timestamp", timestamp.to_ascii());
             }
             out.fields(&self.extra);
         });

@@ -1,7 +1,7 @@
 //! One configuration, with a way to reach each of its agents.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use url::Position;
@@ -13,7 +13,7 @@ use super::voucher::Signer;
 use super::{Agent, Egress, Endpoint, Services, Trustees};
 use crate::config::{AgentConfig, Config, Location, Remote};
 use crate::model::{Budget, Pattern, Principal};
-use crate::protocol::chain_token;
+use crate::protocol::{Fields, chain_token};
 use crate::telemetry::Telemetry;
 use crate::vault::{Secrets, SigningKeys};
 
@@ -32,6 +32,8 @@ pub struct Directory {
 pub struct Target {
     pub config: Arc<AgentConfig>,
     pub endpoint: Arc<dyn Endpoint>,
+    /// What a task's metadata says after one call at the agent's price, kept from the first such call.
+    pub first_charge: OnceLock<Fields>,
 }
 
 /// What outlasts a reload.
@@ -105,7 +107,7 @@ impl Directory {
                     Arc::new(InProcess { card: Arc::new(agent.card()), agent })
                 }
             };
-            targets.insert(name.clone(), Target { config: agent.clone(), endpoint });
+            targets.insert(name.clone(), Target { config: agent.clone(), endpoint, first_charge: OnceLock::new() });
         }
         Ok(Self {
             egress: Egress::new(&config.egress),

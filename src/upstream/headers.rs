@@ -39,9 +39,7 @@ impl RunContext {
         headers.add(&LEGATE_RUN, token.expose());
         headers.add(&LEGATE_CALLER, self.owner.caller.as_str());
         headers.add(&LEGATE_REQUESTER, self.owner.requester.as_str());
-        let mut deadline = Vec::with_capacity(32);
-        self.deadline.write(&mut deadline);
-        headers.add(&LEGATE_DEADLINE, deadline);
+        headers.add(&LEGATE_DEADLINE, self.deadline.to_ascii());
         if let Some(tools) = &self.tools {
             headers.add(&LEGATE_TOOLS, tools.join(","));
         }

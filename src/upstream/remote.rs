@@ -1,7 +1,7 @@
 //! An agent or peer that is reached over a socket, and the cache of its card.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -20,7 +20,7 @@ use super::port::{Answer, Circumstances};
 use super::voucher::Signer;
 use super::{Behalf, Call, Endpoint, Exchange, Fault, Placement, Progress, Services};
 use crate::config::{ClientCert, Limits, Remote};
-use crate::model::Budget;
+use crate::model::{Budget, boxed};
 use crate::protocol::{AgentCard, Binding, Code, Decode, Version};
 use crate::vault::PublicKeys;
 
@@ -43,7 +43,14 @@ pub(super) struct RemoteAgent {
     client: Arc<Client>,
     cards: CardCache,
     card_key: u64,
-    refresh_at: Mutex<Option<Instant>>,
+    latest: Mutex<Latest>,
+}
+
+#[derive(Default)]
+struct Latest {
+    /// Saves a call the look into the cache.
+    card: Weak<Discovered>,
+    refresh_at: Option<Instant>,
 }
 
 enum Proof {
@@ -89,7 +96,7 @@ impl RemoteAgent {
             pinned: location.signing_keys.as_deref().map(PublicKeys::load).transpose()?,
             cards: cards.clone(),
             card_key: CARD_KEYS.fetch_add(1, Ordering::Relaxed),
-            refresh_at: Mutex::default(),
+            latest: Mutex::default(),
         })
     }
 
@@ -135,20 +142,29 @@ impl RemoteAgent {
 
     /// A card that is due is fetched again in the background, and stays in use for as long as that fails.
     pub async fn discovered(self: &Arc<Self>) -> Result<Arc<Discovered>, Fault> {
+        let now = Instant::now();
+        let fresh = self.latest.lock().fresh_at(now);
+        match fresh {
+            Some(fresh) => Ok(fresh),
+            None => Box::pin(self.cached(now)).await,
+        }
+    }
+
+    async fn cached(self: &Arc<Self>, now: Instant) -> Result<Arc<Discovered>, Fault> {
         let Some(known) = self.cards.get(&self.card_key).await else {
             return Box::pin(self.cards.try_get_with(self.card_key, self.fetch())).await.map_err(Arc::unwrap_or_clone);
         };
-        let now = Instant::now();
-        if self.refresh_at.lock().take_if(|due| *due <= now).is_some() {
+        if self.latest.lock().refresh_at.take_if(|due| *due <= now).is_some() {
             tokio::spawn(self.clone().refresh());
         }
         Ok(known)
     }
 
     async fn fetch(&self) -> Result<Arc<Discovered>, Fault> {
-        let found = discover(self).await;
-        *self.refresh_at.lock() = Some(Instant::now() + found.as_ref().map_or(REFRESH_RETRY, |found| found.life));
-        found.map(Arc::new)
+        let found = discover(self).await.map(Arc::new);
+        let mut latest = self.latest.lock();
+        latest.refresh_at = Some(Instant::now() + found.as_ref().map_or(REFRESH_RETRY, |found| found.life));
+        found.inspect(|found| latest.card = Arc::downgrade(found))
     }
 
     /// Returns whether the card came.
@@ -201,6 +217,7 @@ impl RemoteAgent {
             }
         }
         if matches!(call, Call::Send { .. }) && answer.as_ref().is_err_and(suggests_outdated_card) {
+            self.latest.lock().card = Weak::new();
             Box::pin(self.cards.invalidate(&self.card_key)).await;
         }
         answer
@@ -214,6 +231,12 @@ impl RemoteAgent {
     ) -> Result<T, Fault> {
         let answer = timeout(QUERY_TIMEOUT, async { self.open(call, behalf, progress).await?.first().await });
         answer.await.unwrap_or_else(|_| Err(Fault::Broken("no answer came within 30 seconds".into())))
+    }
+}
+
+impl Latest {
+    fn fresh_at(&self, now: Instant) -> Option<Arc<Discovered>> {
+        self.refresh_at.filter(|due| now < *due).and_then(|_| self.card.upgrade())
     }
 }
 
@@ -254,7 +277,8 @@ impl Endpoint for RemoteAgent {
         let events = match call {
             // Boxed apart, so that a stream that stays open does not keep the memory that opening it took.
             Call::Send { .. } | Call::Subscribe { .. } => {
-                Box::pin(self.open(call, behalf, progress.clone())).try_flatten_stream().boxed()
+                let watched = progress.clone();
+                boxed(|| self.open(call, behalf, watched)).try_flatten_stream().boxed()
             }
             _ => stream::once(self.query(call, behalf, progress.clone())).boxed(),
         };

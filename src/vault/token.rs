@@ -89,6 +89,9 @@ pub fn hide_run_tokens_in_text(text: &str) -> Cow<'_, str> {
 fn redacted(content: &[u8], also: Option<&[u8]>) -> Option<Vec<u8>> {
     static PREFIX: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(TokenKind::Run.prefix()));
 
+    if also.is_none() && PREFIX.find(content).is_none() {
+        return None;
+    }
     let is_token = |at: &usize| {
         content.get(at + PREFIX_BYTES..at + TOKEN_BYTES).is_some_and(|digits| digits.iter().all(u8::is_ascii_hexdigit))
     };

@@ -27,17 +27,22 @@ const LARGEST_CREDIT: Money = Money::from_millionths(1_000_000_000_000_000);
 #[derive(Default, Serialize, Deserialize)]
 struct Charged {
     amount: Money,
-    currency: CompactString,
+    currency: String,
     calls: u32,
 }
 
 impl Broker {
-    pub(super) fn charge_to_tell(&self, metadata: &Fields, price: Money) -> Fields {
-        let earlier: Charged =
-            metadata.get(PRICE_EXTENSION).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
-        let (currency, mut told) = (self.directory.load().config.billing.currency.as_str().into(), Fields::default());
-        told.insert(PRICE_EXTENSION, &Charged { amount: earlier.amount + price, currency, calls: earlier.calls + 1 });
-        told
+    pub(super) fn charge_to_tell(&self, metadata: &Fields, run: &RunRecord) -> Fields {
+        let (directory, earlier) = (self.directory.load(), metadata.get(PRICE_EXTENSION));
+        let tell = || {
+            let Charged { amount, calls, .. } =
+                earlier.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
+            let (currency, mut told) = (directory.config.billing.currency.clone(), Fields::default());
+            told.insert(PRICE_EXTENSION, &Charged { amount: amount + run.price, currency, calls: calls + 1 });
+            told
+        };
+        let usual = directory.target(&run.agent).filter(|target| earlier.is_none() && target.config.price == run.price);
+        usual.map_or_else(tell, |target| target.first_charge.get_or_init(tell).clone())
     }
 
     pub(super) fn exports_of(&self, run: &RunRecord) -> Vec<Change> {

@@ -39,7 +39,8 @@ pub(super) enum Purpose {
 }
 
 pub(super) struct Pursuit {
-    since: Instant,
+    /// When the polling began.
+    since: Option<Instant>,
     unreachable_since: Option<Instant>,
     can_subscribe: bool,
     /// The task's size and time at the last poll, and since when polls have found those.
@@ -53,7 +54,7 @@ pub(super) struct Pursuit {
 impl Pursuit {
     pub fn new() -> Self {
         Self {
-            since: Instant::now(),
+            since: None,
             unreachable_since: None,
             can_subscribe: true,
             last_seen: None,
@@ -128,7 +129,7 @@ impl Keeper {
             None => is_first.then(Fault::empty),
         };
         if purpose == Purpose::Send || purpose == Purpose::Subscribe && opened.elapsed() > HEALTHY_STREAM {
-            self.pursuit.since = Instant::now();
+            self.pursuit.since = None;
         }
         self.link = Link::Idle;
         match (purpose, fault) {
@@ -263,7 +264,8 @@ impl Keeper {
         if self.record.agent_task.is_none() {
             return self.end_unknown("The connection broke after the agent was sent the message");
         }
-        let pause = (self.pursuit.since.elapsed() / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        let pause =
+            (self.pursuit.since.get_or_insert_with(Instant::now).elapsed() / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
         self.link = Link::Paused { until: Instant::now() + pause };
     }
 

@@ -109,9 +109,13 @@ impl Keeper {
     }
 
     async fn keep(mut self: Box<Self>, mut inbox: Inbox) {
-        let mut timer = pin!(sleep_until(Instant::now()));
+        let (mut timer, mut has_heard_a_burst) = (pin!(sleep_until(self.next_alarm())), false);
         loop {
             self.settle().await;
+            // Its streams get their turn, or an agent that is quick enough would make them all seem slow.
+            if std::mem::take(&mut has_heard_a_burst) {
+                tokio::task::yield_now().await;
+            }
             if self.is_idle() && self.broker.keepers.try_leave(self.record.id, &inbox) {
                 return;
             }
@@ -133,6 +137,7 @@ impl Keeper {
                     self.on_link_item(item);
                     heard += 1;
                 }
+                has_heard_a_burst = heard == BURST || self.size >= enough;
                 match inbox.poll_recv(cx) {
                     Poll::Pending if heard > 0 => Poll::Ready(None),
                     command => command,

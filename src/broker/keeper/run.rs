@@ -371,7 +371,7 @@ impl Keeper {
             self.unsaved.reservations.push(reservation);
         }
         if charged && record.price > Money::ZERO {
-            self.charge_to_tell = self.broker.charge_to_tell(&self.record.task.metadata, record.price);
+            self.charge_to_tell = self.broker.charge_to_tell(&self.record.task.metadata, &record);
             self.broker.exports_of(&record).into_iter().for_each(|export| self.unsaved.queue(export));
         }
         self.unsaved.queue(Change::PutRun { record, first, digest, resume: None });

@@ -27,12 +27,16 @@ impl<'a> Cursor<'a> {
     /// The next byte that is no white space.
     #[inline]
     pub fn peek(&mut self) -> Option<u8> {
-        loop {
-            match self.rest().first() {
-                Some(b' ' | b'\n' | b'\r' | b'\t') => self.at += 1,
-                byte => return byte.copied(),
-            }
+        match self.text.as_bytes().get(self.at) {
+            Some(..=b' ') => self.after_white_space(),
+            byte => byte.copied(),
         }
+    }
+
+    #[inline(never)]
+    fn after_white_space(&mut self) -> Option<u8> {
+        self.at += self.rest().iter().take_while(|byte| matches!(byte, b' ' | b'\n' | b'\r' | b'\t')).count();
+        self.rest().first().copied()
     }
 
     pub fn end(&mut self) -> Result<()> {
@@ -76,9 +80,7 @@ impl<'a> Cursor<'a> {
         }
         let (start, mut has_escapes) = (self.at - 1, false);
         loop {
-            if self.rest().first() != Some(&b'\\') {
-                self.at += plain_length(self.rest());
-            }
+            self.at += plain_length(self.rest());
             self.at += match self.rest() {
                 [b'"', ..] => break,
                 [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 2,
@@ -93,7 +95,9 @@ impl<'a> Cursor<'a> {
 
     /// Any value, however deep it nests.
     pub fn value(&mut self) -> Result<&'a str> {
-        self.peek();
+        if self.peek() == Some(b'"') {
+            return Ok(self.string()?.0);
+        }
         let (start, mut closers) = (self.clone(), Vec::new());
         loop {
             let mut is_first = false;
@@ -147,8 +151,9 @@ impl<'a> Cursor<'a> {
 
     #[inline]
     fn takes(&mut self, byte: u8) -> bool {
-        self.peek();
-        self.takes_one_of(&[byte])
+        let is_next = self.peek() == Some(byte);
+        self.at += usize::from(is_next);
+        is_next
     }
 
     #[inline]

@@ -27,6 +27,7 @@ impl Fields {
     }
 
     /// Keeps a member that the gateway does not read. Those of the specification get their one right form.
+    #[inline(never)]
     pub(in crate::protocol) fn carry(&mut self, name: &str, json: &mut Reader<'_>) -> Result<(), Flaw> {
         json.count_node()?;
         let Raw(value) = json.read()?;

@@ -49,9 +49,15 @@ impl Flaw {
     pub(in crate::protocol) fn new(cause: impl fmt::Display) -> Self {
         Self(cause.to_string().chars().take(LONGEST_FLAW).collect())
     }
+
+    #[cold]
+    fn within(self, name: &str) -> Self {
+        Self::new(format_args!("{name:.100}: {self}"))
+    }
 }
 
 impl From<Malformed> for Flaw {
+    #[cold]
     fn from(Malformed(at): Malformed) -> Self {
         Self::new(format_args!("it is not JSON from byte {at} on"))
     }
@@ -142,11 +148,15 @@ impl<'a> Reader<'a> {
     ) -> Result<(), Flaw> {
         self.open(b'}', what)?;
         let mut is_first = true;
-        while self.cursor.has_next(b'}', std::mem::take(&mut is_first))? {
-            let name = unquote(self.cursor.name()?)?;
-            member(&name, self).map_err(|flaw| Flaw::new(format_args!("{name:.100}: {flaw}")))?;
+        while let Some(name) = self.next_name(std::mem::take(&mut is_first))? {
+            member(&name, self).map_err(|flaw| flaw.within(&name))?;
         }
         Ok(())
+    }
+
+    #[inline(never)]
+    fn next_name(&mut self, is_first: bool) -> Result<Option<Cow<'a, str>>, Flaw> {
+        if self.cursor.has_next(b'}', is_first)? { unquote(self.cursor.name()?).map(Some) } else { Ok(None) }
     }
 
     #[inline]
@@ -169,6 +179,7 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
+    #[inline(never)]
     fn open(&mut self, closer: u8, what: &str) -> Result<(), Flaw> {
         if self.cursor.depth >= DEEPEST_READ {
             return Err(Flaw::new(format_args!("{what} cannot stand this deep")));
@@ -177,6 +188,7 @@ impl<'a> Reader<'a> {
     }
 
     #[cold]
+    #[inline(never)]
     fn expected(&mut self, what: &str) -> Flaw {
         let found = match self.cursor.value().map(str::as_bytes) {
             Ok([b'{', ..]) => "an object",
@@ -195,8 +207,13 @@ impl<'a> Reader<'a> {
 fn unquote((quoted, has_escapes): (&str, bool)) -> Result<Cow<'_, str>, Flaw> {
     match quoted.get(1..quoted.len() - 1) {
         Some(plain) if !has_escapes => Ok(plain.into()),
-        _ => Ok(serde_json::from_str::<String>(quoted)?.into()),
+        _ => unescape(quoted),
     }
+}
+
+#[cold]
+fn unescape(quoted: &str) -> Result<Cow<'_, str>, Flaw> {
+    Ok(serde_json::from_str::<String>(quoted)?.into())
 }
 
 impl<'a> Decode<'a> for Raw<'a> {
@@ -234,6 +251,7 @@ impl<'a> Decode<'a> for Cow<'a, str> {
 }
 
 impl Decode<'_> for Text {
+    #[inline(never)]
     fn decode(json: &mut Reader<'_>) -> Result<Self, Flaw> {
         json.read::<Cow<str>>().map(Self::from)
     }
@@ -290,6 +308,7 @@ macro_rules! wire_object {
         }
 
         impl<'text $(: $life, $life)?> $crate::protocol::Decode<'text> for $name $(<$life>)? {
+            #[inline]
             fn decode(json: &mut $crate::protocol::Reader<'text>) -> Result<Self, $crate::protocol::Flaw> {
                 let mut object = Self::default();
                 json.object($what, |name, json| match name {

@@ -5,27 +5,31 @@ use std::borrow::Cow;
 use wide::u8x16;
 
 /// How many bytes come before the first quote, backslash or control character.
+#[inline]
 pub(super) fn plain_length(bytes: &[u8]) -> usize {
-    let special = |block: &[u8; 16]| {
-        let block = u8x16::from_array(*block);
-        block.simd_eq(u8x16::splat(b'"'))
-            | block.simd_eq(u8x16::splat(b'\\'))
-            | block.simd_eq(block.min(u8x16::splat(0x1f)))
-    };
-    let mut at = 0;
-    while let Some(block) = bytes.get(at..).and_then(<[u8]>::first_chunk) {
-        match special(block).to_bitmask() {
-            0 => at += block.len(),
-            found => return at + found.trailing_zeros() as usize,
-        }
-        // Names and ids have ended by now, so this is content.
-        if at == 48 {
-            let is_plain =
-                |[a, b, c, d]: &&[_; 4]| (special(a) | special(b) | special(c) | special(d)).to_bitmask() == 0;
-            at += 64 * bytes[at..].as_chunks().0.as_chunks().0.iter().take_while(is_plain).count();
-        }
+    match bytes.first_chunk().map(|block| special(block).to_bitmask()) {
+        Some(found @ 1..) => found.trailing_zeros() as usize,
+        _ => long_plain_length(bytes),
     }
-    at + bytes[at..].iter().take_while(|byte| !matches!(byte, b'"' | b'\\' | ..b' ')).count()
+}
+
+fn long_plain_length(bytes: &[u8]) -> usize {
+    let (blocks, tail) = bytes.as_chunks();
+    let is_plain = |[a, b, c, d]: &&[_; 4]| (special(a) | special(b) | special(c) | special(d)).to_bitmask() == 0;
+    let passed = 4 * blocks.as_chunks().0.iter().take_while(is_plain).count();
+    let mut found = (passed..).zip(blocks[passed..].iter().map(|block| special(block).to_bitmask()));
+    match found.find(|(_, found)| *found != 0) {
+        Some((block, found)) => 16 * block + found.trailing_zeros() as usize,
+        None => 16 * blocks.len() + tail.iter().take_while(|byte| !matches!(byte, b'"' | b'\\' | ..b' ')).count(),
+    }
+}
+
+#[inline]
+fn special(block: &[u8; 16]) -> u8x16 {
+    let block = u8x16::from_array(*block);
+    block.simd_eq(u8x16::splat(b'"'))
+        | block.simd_eq(u8x16::splat(b'\\'))
+        | block.simd_eq(block.min(u8x16::splat(0x1f)))
 }
 
 /// For JSON that is about to be built as a tree, where each value takes a hundred times the room of its text.

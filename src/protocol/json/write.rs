@@ -51,18 +51,19 @@ pub(in crate::protocol) fn value(out: &mut Vec<u8>, value: &(impl serde::Seriali
 }
 
 pub(in crate::protocol) fn string(out: &mut Vec<u8>, text: &str) {
-    if plain_length(text.as_bytes()) < text.len() {
-        return value(out, text);
-    }
-    out.reserve(text.len() + 2);
+    if plain_length(text.as_bytes()) < text.len() { value(out, text) } else { quoted(out, text.as_bytes()) }
+}
+
+#[inline(never)]
+fn quoted(out: &mut Vec<u8>, plain: &[u8]) {
     out.push(b'"');
-    out.extend_from_slice(text.as_bytes());
+    out.extend_from_slice(plain);
     out.push(b'"');
 }
 
 impl Writer<'_> {
     /// Starts a member whose name needs no escapes. The caller writes its value.
-    #[inline]
+    #[inline(never)]
     pub fn member(&mut self, name: &'static str) -> &mut Vec<u8> {
         self.out.extend_from_slice(&[std::mem::replace(&mut self.separator, b','), b'"']);
         self.out.extend_from_slice(name.as_bytes());
@@ -87,6 +88,12 @@ impl Writer<'_> {
         string(self.member(name), text);
     }
 
+    /// A string that needs no escapes.
+    #[inline]
+    pub fn word(&mut self, name: &'static str, word: impl AsRef<[u8]>) {
+        quoted(self.member(name), word.as_ref());
+    }
+
     #[inline]
     pub fn text_some(&mut self, name: &'static str, text: Option<&str>) {
         text.into_iter().for_each(|text| self.text(name, text));
@@ -105,6 +112,13 @@ impl Writer<'_> {
 
     #[inline]
     pub fn fields(&mut self, fields: &Fields) {
+        if !fields.is_empty() {
+            self.each_of(fields);
+        }
+    }
+
+    #[inline(never)]
+    fn each_of(&mut self, fields: &Fields) {
         for (name, content) in fields.iter() {
             self.out.push(std::mem::replace(&mut self.separator, b','));
             string(self.out, name);

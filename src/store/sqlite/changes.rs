@@ -9,7 +9,7 @@ use crate::protocol::{Encode, Version};
 use crate::store::batches::Commit;
 use crate::store::{Change, Delivery, Digest, Document, Entry, First, Result, Resume, TaskRecord, sealing};
 
-const PUT_TASK: &str = "INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+const PUT_TASK: &str = "INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
 const PUT_RUN: &str = "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
 
 /// Each commit comes with the pack that holds its ended tasks, if one does.
@@ -122,6 +122,7 @@ impl<'c> Batch<'_, 'c> {
             record.task.status.state,
             record.updated(),
             record.resumable.then_some(record.task.context_id.as_str()),
+            super::tasks::serial_in(&record.task.context_id) == Some(record.id.serial()),
             record.agent_task.as_deref(),
             record.agent_context.as_deref(),
             record.replica.as_deref(),

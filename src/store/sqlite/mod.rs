@@ -160,8 +160,8 @@ impl Store for SqliteStore {
     }
 
     async fn conversation(&self, owner: &Owner, agent: &Principal, context: &str) -> Result<Option<Conversation>> {
-        let (owner, agent, context) = (owner.clone(), agent.clone(), context.to_owned());
-        self.read(move |db| tasks::conversation(db, &owner, &agent, &context)).await
+        let thread = Thread { owner: owner.clone(), agent: agent.clone(), context: context.into() };
+        self.read(move |db| tasks::conversation(db, &thread)).await
     }
 
     async fn tasks_in(&self, thread: &Thread, limit: usize) -> Result<Vec<TaskRecord>> {

@@ -1,12 +1,12 @@
 //! Reading run records.
 
-use rusqlite::{Connection, Row, params};
+use rusqlite::{Connection, Row};
 
 use super::columns::{Conditions, all, row_limit, text_at};
-use super::tasks::IN_THREAD;
+use super::tasks::{IN_THREAD, thread_params};
 use crate::model::{Id, Principal, RunRecord, Thread, Timestamp};
 use crate::store::reading::{COUNTS, MOST_REFUSALS};
-use crate::store::{Result, RunQuery};
+use crate::store::{Phase, Result, RunQuery};
 
 pub(super) const RUN_COLUMNS: &str = "id, owner, agent, parent, chain, depth, task, task_nonce, outcome, ended, price, charged, step, hidden, key, reference";
 
@@ -63,7 +63,7 @@ pub(super) fn in_thread(db: &Connection, thread: &Thread, limit: usize) -> Resul
         "WITH latest AS ({IN_THREAD}) SELECT {RUN_COLUMNS} FROM runs WHERE id IN latest
          UNION ALL SELECT {RUN_COLUMNS} FROM runs WHERE task IN latest AND task != id ORDER BY id DESC LIMIT ?4"
     );
-    all(db, &sql, params![thread.context.as_str(), thread.owner, thread.agent, row_limit(limit)], run_from)
+    all(db, &sql, thread_params(thread, limit, Phase::Unanswered), run_from)
 }
 
 pub(super) fn forget(db: &Connection, before: Timestamp, limit: usize) -> Result<usize> {

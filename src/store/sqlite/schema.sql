@@ -11,6 +11,7 @@ CREATE TABLE tasks (
     state         INTEGER NOT NULL,  -- as numbered in A2A
     updated       INTEGER NOT NULL,
     context       TEXT,              -- NULL if no later message may join the conversation
+    began_context INTEGER NOT NULL,  -- whether `context` has this task's serial, and so needs no index
     agent_task    TEXT,
     agent_context TEXT,
     replica       TEXT,              -- the address at which the agent has it
@@ -19,7 +20,7 @@ CREATE TABLE tasks (
 ) STRICT;
 
 CREATE INDEX tasks_by_update ON tasks (agent, owner, updated, id, state, phase);
-CREATE INDEX tasks_by_context ON tasks (context) WHERE context IS NOT NULL;
+CREATE INDEX tasks_by_context ON tasks (context) WHERE context IS NOT NULL AND NOT began_context;
 CREATE INDEX tasks_open ON tasks (id, state) WHERE body IS NULL;
 
 -- The bodies of ended tasks, one after another, at the place in `packs/` that the id gives.

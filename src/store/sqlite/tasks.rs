@@ -2,17 +2,31 @@
 
 use std::sync::Arc;
 
-use rusqlite::{Connection, OptionalExtension, Row, params};
+use rusqlite::{Connection, OptionalExtension, Params, Row, params};
 
 use super::columns::{Conditions, all, id_at, row_limit};
 use super::packs::Packs;
-use crate::model::{Id, Owner, Principal, Thread, Timestamp};
+use crate::model::{Id, Principal, Thread, Timestamp};
 use crate::protocol::{TaskState, Text};
 use crate::store::reading::{PAGE_BYTES, Page, replay};
-use crate::store::{Conversation, Cursor, Cutoffs, Result, StoreError, TaskList, TaskQuery, TaskRecord};
+use crate::store::{Conversation, Cursor, Cutoffs, Phase, Result, StoreError, TaskList, TaskQuery, TaskRecord};
 
+/// The tasks of a conversation, the newest first. It takes [`thread_params`].
 pub(super) const IN_THREAD: &str = "SELECT id FROM tasks INDEXED BY tasks_by_context
-    WHERE context = ?1 AND owner = ?2 AND agent = ?3 ORDER BY id DESC LIMIT ?4";
+    WHERE context = ?1 AND NOT began_context AND owner = ?2 AND agent = ?3 AND phase >= ?6
+    UNION ALL SELECT id FROM tasks WHERE id = ?5 AND began_context AND context = ?1 AND owner = ?2 AND agent = ?3 AND phase >= ?6
+    ORDER BY id DESC LIMIT ?4";
+
+/// `least` leaves out the tasks of earlier phases.
+pub(super) fn thread_params(thread: &Thread, limit: usize, least: Phase) -> impl Params {
+    let Thread { context, owner, agent } = thread;
+    (context.as_str(), owner, agent, row_limit(limit), serial_in(context), least)
+}
+
+/// That of the task that began a conversation, if the gateway chose the conversation's id.
+pub(super) fn serial_in(context: &str) -> Option<i64> {
+    Id::parse(context).map(Id::serial)
+}
 
 pub(super) fn by_serial(db: &Connection, packs: &Packs, serial: i64) -> Result<Option<TaskRecord>> {
     let mut statement = db.prepare_cached(
@@ -60,11 +74,16 @@ pub(super) fn list(db: &Connection, packs: &Packs, query: &TaskQuery) -> Result<
         .and("owner = ?", query.owner.as_ref().map(|owner| String::from(owner.key())))
         .and_caller(query.caller.as_ref())
         .and_party(query.org.as_ref())
-        .and("context = ?", query.context.as_ref().map(Text::to_string))
         .and("state = ?", query.state.map(|state| state as i64))
         .and("updated >= ?", query.updated_since.map(Timestamp::millis));
-    let tasks =
-        if query.context.is_some() { "tasks INDEXED BY tasks_by_context" } else { "tasks INDEXED BY tasks_by_update" };
+    let tasks = query.context.as_ref().map_or("tasks INDEXED BY tasks_by_update".into(), |context| {
+        let (serial, context) = (conditions.bind(serial_in(context)), conditions.bind(context.to_string()));
+        format!(
+            "(SELECT id FROM tasks INDEXED BY tasks_by_context WHERE context = {context} AND NOT began_context
+              UNION ALL SELECT id FROM tasks WHERE id = {serial} AND began_context AND context = {context})
+             CROSS JOIN tasks USING (id)"
+        )
+    });
     let count = format!("SELECT count(*) FROM {tasks} WHERE {}", conditions.sql);
     let total: i64 = db.prepare_cached(&count)?.query_row(conditions.params(), |row| row.get(0))?;
     if total == 0 {
@@ -90,25 +109,18 @@ pub(super) fn list(db: &Connection, packs: &Packs, query: &TaskQuery) -> Result<
     Ok(page.list)
 }
 
-pub(super) fn conversation(
-    db: &Connection,
-    owner: &Owner,
-    agent: &Principal,
-    context: &str,
-) -> Result<Option<Conversation>> {
-    let mut statement = db.prepare_cached(
-        "SELECT id, nonce, state, agent_context, replica FROM tasks INDEXED BY tasks_by_context
-         WHERE context = ? AND owner = ? AND agent = ? AND phase != 0 ORDER BY id DESC LIMIT 1",
-    )?;
+pub(super) fn conversation(db: &Connection, thread: &Thread) -> Result<Option<Conversation>> {
+    let sql = format!("SELECT id, nonce, state, agent_context, replica FROM tasks WHERE id = ({IN_THREAD})");
+    let mut statement = db.prepare_cached(&sql)?;
     let read = |row: &Row<'_>| {
         let asking = row.get::<_, TaskState>(2)?.is_interrupted().then_some(id_at(row, 0)?);
         Ok(Conversation { at_agent: row.get::<_, Option<String>>(3)?.map(Text::from), replica: row.get(4)?, asking })
     };
-    Ok(statement.query_row(params![context, owner, agent], read).optional()?)
+    Ok(statement.query_row(thread_params(thread, 1, Phase::Task), read).optional()?)
 }
 
 pub(super) fn in_thread(db: &Connection, packs: &Packs, thread: &Thread, limit: usize) -> Result<Vec<TaskRecord>> {
-    let asked = params![thread.context.as_str(), thread.owner, thread.agent, row_limit(limit)];
+    let asked = thread_params(thread, limit, Phase::Unanswered);
     let (mut records, mut bytes) = (Vec::new(), 0);
     for serial in all(db, IN_THREAD, asked, |row| row.get(0))? {
         if let Some(record) = if bytes <= PAGE_BYTES { by_serial(db, packs, serial)? } else { None } {
