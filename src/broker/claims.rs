@@ -96,14 +96,9 @@ impl Broker {
 
 /// The hash is fast, not cryptographic. So the keeper checks the owner again before it lets a repeat join.
 fn digest(call: &Call, message: &Message) -> Digest {
-    let mut content = Vec::with_capacity(256);
-    content.extend_from_slice(message.fingerprint().map(u128::to_le_bytes).as_flattened());
-    for name in [&call.owner().caller, &call.owner().requester, &call.agent] {
-        content.push(b' ');
-        content.extend_from_slice(name.as_str().as_bytes());
-    }
-    if let Some(run) = call.caller.run.as_ref().filter(|_| call.caller.serves_anonymous()) {
-        content.extend(run.first_of_chain().to_le_bytes());
-    }
-    xxh3_128(&content)
+    let [caller, requester, agent] =
+        [&call.owner().caller, &call.owner().requester, &call.agent].map(|name| xxh3_128(name.as_str().as_bytes()));
+    let chain =
+        call.caller.run.as_ref().filter(|_| call.caller.serves_anonymous()).map_or(0, |run| run.first_of_chain());
+    xxh3_128([message.fingerprint(), caller, requester, agent, chain as u128].map(u128::to_le_bytes).as_flattened())
 }

@@ -128,6 +128,12 @@ impl Broker {
             self.outbox.stop();
             self.fellows.hang_up();
         }
+        // Whoever still waits is told, before the connections close.
+        self.fellows.recheck();
+    }
+
+    pub fn has_drained(&self) -> bool {
+        self.is_draining.load(Ordering::Relaxed) && self.keepers.is_stopping()
     }
 
     /// Leaves every task and lane to whoever comes next.

@@ -13,6 +13,7 @@ mod federation;
 mod feed;
 mod handoff;
 mod identity;
+mod inbox;
 mod keeper;
 mod lifecycle;
 mod mandate;

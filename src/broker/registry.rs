@@ -4,23 +4,23 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use futures_util::FutureExt;
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::oneshot;
 use tokio_util::task::TaskTracker;
 
 use super::Broker;
 use super::admission::stopping;
+use super::inbox::{Inbox, Slot, inbox};
 use super::keeper::{Command, Keeper, Responder};
 use super::open_runs::OpenRun;
 use crate::model::Id;
 use crate::protocol::Error;
 
-pub(super) type Inbox = mpsc::UnboundedReceiver<Box<Command>>;
-
 #[derive(Default)]
 pub(super) struct Registry {
     /// Commands are sent under this lock, so a keeper that finds its inbox empty under it can leave.
-    inboxes: Mutex<HashMap<Id, mpsc::UnboundedSender<Box<Command>>, foldhash::fast::RandomState>>,
+    inboxes: Mutex<HashMap<Id, Slot, foldhash::fast::RandomState>>,
     tracker: TaskTracker,
 }
 
@@ -32,13 +32,13 @@ impl Registry {
     /// Starts the keeper of a task that has none. `keep` is called once commands can reach the task, and
     /// dropped if the gateway has stopped, which its watcher is then told.
     pub fn spawn<F: Future<Output = ()> + Send + 'static>(&self, id: Id, keep: impl FnOnce(Inbox) -> F) {
-        let (sender, inbox) = mpsc::unbounded_channel();
+        let (slot, inbox) = inbox();
         let mut inboxes = self.inboxes.lock();
         // Taken under the lock, so that `stop` either waits for this keeper or has already refused it.
-        let Some(_counted) = (!self.is_stopping()).then(|| self.tracker.token()) else { return };
-        inboxes.insert(id, sender);
+        let Some(counted) = (!self.is_stopping()).then(|| self.tracker.token()) else { return };
+        inboxes.insert(id, slot);
         drop(inboxes);
-        self.tracker.spawn(keep(inbox));
+        tokio::spawn(keep(inbox).map(move |()| drop(counted)));
     }
 
     pub fn is_stopping(&self) -> bool {
@@ -48,10 +48,7 @@ impl Registry {
     /// False if a command has come meanwhile.
     pub fn try_leave(&self, id: Id, inbox: &Inbox) -> bool {
         let mut inboxes = self.inboxes.lock();
-        if inbox.is_empty() {
-            inboxes.remove(&id);
-        }
-        inbox.is_empty()
+        inbox.is_empty().then(|| inboxes.remove(&id)).is_some()
     }
 
     /// Lets tasks have keepers again, after [`Self::stop`].
@@ -68,7 +65,7 @@ impl Registry {
     }
 
     pub fn tell_all(&self, command: fn() -> Command) {
-        self.inboxes.lock().values().for_each(|inbox| _ = inbox.send(Box::new(command())));
+        self.inboxes.lock().values().for_each(|slot| slot.put(command()));
     }
 }
 
@@ -81,17 +78,17 @@ impl Broker {
             return command.refuse(stopping().into());
         }
         let revive = || {
-            let (sender, inbox) = mpsc::unbounded_channel();
+            let (slot, inbox) = inbox();
             self.keepers.tracker.spawn(Keeper::revive(self.clone(), id, None, inbox));
-            sender
+            slot
         };
-        let _ = inboxes.entry(id).or_insert_with(revive).send(Box::new(command));
+        inboxes.entry(id).or_insert_with(revive).put(command);
     }
 
     /// For a task that gets no keeper here.
-    pub(super) fn empty_inbox(&self, id: Id, mut inbox: Inbox, mut take: impl FnMut(Command)) {
+    pub(super) fn empty_inbox(&self, id: Id, inbox: Inbox, mut take: impl FnMut(Command)) {
         while !self.keepers.try_leave(id, &inbox) {
-            inbox.try_recv().into_iter().for_each(|command| take(*command));
+            inbox.take().into_iter().for_each(|command| take(*command));
         }
     }
 

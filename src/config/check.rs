@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use http::HeaderName;
 use serde::Deserialize;
 
 use super::file::{AgentTable, File};
+use super::headers::forwardable;
 use super::location::{Mistake, http_url};
 use super::problem::Source;
 use super::{
@@ -304,33 +304,6 @@ impl<'a> Checker<'a> {
             None => Ok(()),
         }
     }
-}
-
-/// A caller's credential never goes upstream, and the gateway writes the protocol's and its own headers itself.
-fn forwardable(text: &str) -> Result<HeaderName, String> {
-    const OWN: [&str; 11] = [
-        "authorization",
-        "x-api-key",
-        "cookie",
-        "host",
-        "connection",
-        "keep-alive",
-        "te",
-        "upgrade",
-        "expect",
-        "accept",
-        "traceparent",
-    ];
-    const OWN_PREFIXES: [&str; 8] =
-        ["legate-", "a2a-", "x-a2a-", "content-", "transfer-", "accept-encoding", "proxy-", "grpc-"];
-
-    let name: HeaderName = text.parse().map_err(|_| format!("{text:?} is not a header's name"))?;
-    if OWN.contains(&name.as_str()) || OWN_PREFIXES.iter().any(|prefix| name.as_str().starts_with(prefix)) {
-        return Err(format!(
-            "{text} cannot be forwarded: it is a credential, or a header that the gateway writes itself"
-        ));
-    }
-    Ok(name)
 }
 
 fn listed_twice(name: &str) -> String {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use url::{Position, Url};
 
 use super::file::{AgentTable, Urls};
+use super::headers::token_header;
 use super::{ClientCert, Kind, OAuth, TokenSource, secret_name};
 use crate::protocol::{Binding, Version};
 
@@ -174,16 +175,6 @@ impl TokenSource {
         }
         Ok(())
     }
-}
-
-pub(super) fn token_header(
-    name: Option<&str>,
-    token: Option<&TokenSource>,
-) -> Result<Option<http::HeaderName>, Mistake> {
-    if name.is_some() && token.is_none() {
-        return Err(("token_header", "token_header needs a token".into()));
-    }
-    name.map(str::parse).transpose().map_err(|_| ("token_header", "that is not a header's name".into()))
 }
 
 /// For an address that is trusted with a credential, or to give keys.

@@ -7,6 +7,7 @@ mod database;
 mod destinations;
 mod escalation;
 mod file;
+mod headers;
 mod limits;
 mod location;
 mod orgs;

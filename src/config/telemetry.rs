@@ -6,7 +6,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::TokenSource;
-use super::location::{Mistake, http_url, token_header};
+use super::headers::token_header;
+use super::location::{Mistake, http_url};
 
 const TRACES_PATH: &str = "/v1/traces";
 

@@ -1,11 +1,13 @@
 //! Accepts connections and serves HTTP/1.1 and HTTP/2 on them, plain or over TLS.
 
 use std::convert::Infallible;
+use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::Poll;
 use std::time::Duration;
 
 use arc_swap::{ArcSwap, ArcSwapOption};
@@ -54,7 +56,14 @@ struct Shared<H> {
     handler: Arc<H>,
     directory: Arc<ArcSwap<Directory>>,
     tls: Tls,
-    stop: CancellationToken,
+    stop: Arc<Stop>,
+}
+
+/// The token takes two locks each time that it is polled, so a busy connection looks at the flag.
+#[derive(Default)]
+struct Stop {
+    is_set: AtomicBool,
+    token: CancellationToken,
 }
 
 impl Listener {
@@ -71,9 +80,9 @@ impl Listener {
 
     /// Returns once `stop` is cancelled and the connections have closed.
     pub async fn serve<H: Handler>(self, handler: Arc<H>, directory: Arc<ArcSwap<Directory>>, stop: CancellationToken) {
-        let shared = Arc::new(Shared { handler, directory, tls: self.tls, stop });
+        let shared = Arc::new(Shared { handler, directory, tls: self.tls, stop: Arc::default() });
         let (served, turned_away) = (TaskTracker::new(), TaskTracker::new());
-        while let Some(accepted) = shared.stop.run_until_cancelled(self.tcp.accept()).await {
+        while let Some(accepted) = stop.run_until_cancelled(self.tcp.accept()).await {
             match accepted {
                 Ok((tcp, _)) if served.len() < shared.directory.load().config.limits.max_connections => {
                     served.spawn(shared.clone().connection(tcp));
@@ -92,6 +101,8 @@ impl Listener {
             }
         }
         drop(self.tcp);
+        shared.stop.is_set.store(true, Ordering::SeqCst);
+        shared.stop.token.cancel();
         served.close();
         let _ = timeout(CLOSE_TIMEOUT, served.wait()).await;
     }
@@ -100,7 +111,7 @@ impl Listener {
 impl<H: Handler> Shared<H> {
     async fn connection(self: Arc<Self>, tcp: TcpStream) {
         let header_timeout = self.directory.load().config.limits.header_timeout.0;
-        let opening = Box::pin(self.stop.run_until_cancelled(timeout(header_timeout, self.open(tcp))));
+        let opening = Box::pin(self.stop.token.run_until_cancelled(timeout(header_timeout, self.open(tcp))));
         match opening.await {
             Some(Ok(Ok((io, chain, true)))) => Box::pin(self.http2(io, chain, header_timeout)).await,
             Some(Ok(Ok((io, chain, false)))) => self.http1(io, chain, header_timeout).await,
@@ -151,7 +162,7 @@ impl<H: Handler> Shared<H> {
             .max_header_size(self.directory.load().config.limits.max_headers.0)
             .serve_connection(TokioIo::new(io), service)
             .with_upgrades();
-        close_when(Box::pin(connection), self.stop.cancelled(), http1::UpgradeableConnection::graceful_shutdown)
+        close_when(Box::pin(connection), self.stop.wait(), http1::UpgradeableConnection::graceful_shutdown)
     }
 
     async fn http2(&self, io: Box<dyn Io>, chain: Option<ClientChain>, header_timeout: Duration) {
@@ -169,7 +180,7 @@ impl<H: Handler> Shared<H> {
         // HTTP/2 has no timeout for headers. A connection that brings no request is closed, and one that brings
         // no more is asked to close once its streams end.
         let mut connection = Box::pin(connection);
-        let first_use = self.stop.run_until_cancelled(timeout(header_timeout, connection.as_mut())).await;
+        let first_use = self.stop.token.run_until_cancelled(timeout(header_timeout, connection.as_mut())).await;
         if matches!(first_use, Some(Ok(_))) || !was_used.load(Ordering::Relaxed) {
             return;
         }
@@ -178,7 +189,19 @@ impl<H: Handler> Shared<H> {
                 sleep(header_timeout).await;
             }
         };
-        close_when(connection, self.stop.run_until_cancelled(unused), http2::Connection::graceful_shutdown).await;
+        close_when(connection, self.stop.token.run_until_cancelled(unused), http2::Connection::graceful_shutdown).await;
+    }
+}
+
+impl Stop {
+    /// It must be polled by one task only.
+    async fn wait(&self) {
+        let (mut cancelled, mut is_registered) = (pin!(self.token.cancelled()), false);
+        poll_fn(|cx| match std::mem::replace(&mut is_registered, true) && !self.is_set.load(Ordering::SeqCst) {
+            true => Poll::Pending,
+            false => cancelled.as_mut().poll(cx),
+        })
+        .await;
     }
 }
 

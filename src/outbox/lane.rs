@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{Failure, NOTICE_LANE, Outbox};
 use crate::model::Timestamp;
 use crate::protocol::Text;
-use crate::store::{Change, DELIVERY_BYTES, Delivery, DeliveryQuery, Mail, Result, Schedule};
+use crate::store::{Change, Delivery, DeliveryQuery, Mail, Result, Schedule, is_cut_short};
 
 pub(super) const RETRY_PERIOD: Duration = Duration::from_hours(24);
 const FIRST_DELAY: Duration = Duration::from_secs(2);
@@ -59,8 +59,7 @@ async fn send_until_empty(outbox: &Outbox, lane: &Text) -> Result<()> {
 async fn send_batch(outbox: &Outbox, lane: &Text) -> Result<bool> {
     let pending = outbox.store.deliveries(DeliveryQuery::Pending { lane: lane.clone() }, BATCH).await?;
     outbox.note_head(lane, pending.first());
-    let bytes: usize = pending.iter().map(|delivery| delivery.body.len()).sum();
-    let (mut has_more, mut changes) = (pending.len() == BATCH || bytes >= DELIVERY_BYTES, Vec::new());
+    let (mut has_more, mut changes) = (is_cut_short(&pending, BATCH), Vec::new());
     let wait = pending.first().and_then(|first| first.schedule.due).unwrap_or_default().since(Timestamp::now());
     if !wait.is_zero() {
         drop(pending);

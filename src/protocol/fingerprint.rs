@@ -3,6 +3,7 @@
 use std::fmt;
 
 use serde::de::{Deserializer, Visitor};
+use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::json::after_string;
@@ -22,7 +23,7 @@ enum Open {
 
 /// Of values that are known to be JSON, taken as a list. It is fast, not cryptographic.
 pub fn fingerprint(mut json: &[u8]) -> u128 {
-    let (mut innermost, mut around) = (Open::Array(0), Vec::new());
+    let (mut innermost, mut around) = (Open::Array(0), SmallVec::<[_; 4]>::new());
     while let Some((first, mut rest)) = json.split_first() {
         let value = match first {
             b'[' | b'{' => {
@@ -47,6 +48,11 @@ pub fn fingerprint(mut json: &[u8]) -> u128 {
         json = rest;
     }
     innermost.hash()
+}
+
+/// Of values that have been hashed already.
+pub fn list(hashes: impl Iterator<Item = u128>) -> u128 {
+    hashes.fold(0, |so_far, hash| pair(Kind::Item, so_far, hash))
 }
 
 impl Open {
@@ -99,6 +105,7 @@ fn literal(word: &[u8]) -> u128 {
     }
 }
 
+#[inline(never)]
 fn hash(kind: Kind, bytes: &[u8]) -> u128 {
     // A seed would not do: for a short input it only stands for other bytes.
     xxh3_128(bytes) ^ kind as u128

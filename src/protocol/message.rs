@@ -2,6 +2,7 @@
 
 use xxhash_rust::xxh3::xxh3_128;
 
+use super::fingerprint::{fingerprint, list};
 use super::json::{self, Raw, non_empty, wire_object};
 use super::{Decode, Encode, Fields, Flaw, Parts, Reader, Text, Version};
 
@@ -50,20 +51,15 @@ impl Message {
     }
 
     /// The same for any two texts that mean the same message.
-    pub(crate) fn fingerprint(&self) -> [u128; 3] {
+    pub(crate) fn fingerprint(&self) -> u128 {
         let Self { message_id, context_id, task_id, role, parts, reference_task_ids, extra } = self;
-        let mut rest = Vec::with_capacity(256);
+        let mut carried = Vec::new();
         if !extra.is_empty() {
-            json::object(&mut rest, |out| out.fields(extra));
+            json::object(&mut carried, |out| out.fields(extra));
         }
-        let carried = super::fingerprint::fingerprint(&rest);
-        rest.clear();
-        rest.push(*role as u8);
         let ids = [Some(message_id), context_id.as_ref(), task_id.as_ref()].into_iter();
-        for id in ids.chain(reference_task_ids.iter().map(Some)) {
-            json::string(&mut rest, id.map_or("", Text::as_str));
-        }
-        [parts.fingerprint(), carried, xxh3_128(&rest)]
+        let ids = ids.chain(reference_task_ids.iter().map(Some)).map(|id| xxh3_128(id.map_or(&[], |id| id.as_bytes())));
+        list([parts.fingerprint(), fingerprint(&carried), *role as u128].into_iter().chain(ids))
     }
 
     pub(super) fn size(&self) -> usize {

@@ -13,7 +13,7 @@ use super::records::Number;
 use super::view::{View, no_room};
 use crate::broker::Caller;
 use crate::broker::delegation::invalid;
-use crate::model::Principal;
+use crate::model::{Principal, Reason};
 use crate::protocol::Error;
 use crate::store::Order;
 
@@ -59,6 +59,11 @@ impl Rooms {
         let mut rechecks = self.broker.fellows.rechecks();
         loop {
             caller.check_proof(&self.broker.directory.load().config)?;
+            if self.broker.has_drained() {
+                return Err(Reason::Overloaded
+                    .because("the gateway is stopping; wait again, and nothing is missed")
+                    .into());
+            }
             self.listen(member, &news);
             let names = if let Some(only) = only { [only.clone()].into() } else { self.names_for(member).await? };
             names.iter().for_each(|name| self.listen(name, &news));

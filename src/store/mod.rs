@@ -19,7 +19,7 @@ pub use cluster::*;
 pub use documents::*;
 pub use money::*;
 pub use postgres::{Access, PostgresStore};
-pub use reading::DELIVERY_BYTES;
+pub use reading::is_cut_short;
 pub use records::*;
 pub use sealing::{Seal, Sealing};
 pub use sqlite::SqliteStore;

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{Cursor, Result, Seal, Sealing, StoreError, TaskList, TaskQuery, TaskRecord};
+use super::{Cursor, Delivery, Result, Seal, Sealing, StoreError, TaskList, TaskQuery, TaskRecord};
 use crate::protocol::{Event, Task, read_own};
 
 /// A list of tasks ends early once they take this much.
 pub(super) const PAGE_BYTES: usize = 16 << 20;
 /// A list of deliveries ends early once their bodies take this much.
-pub const DELIVERY_BYTES: usize = 1 << 20;
+pub(super) const DELIVERY_BYTES: usize = 1 << 20;
 /// Nothing bounds how often an agent can be refused in one chain.
 pub(super) const MOST_REFUSALS: usize = 1000;
 /// What a chain has only so many of: runs that were taken, and steps that were tried.
@@ -25,6 +25,11 @@ pub(super) fn replay(task: &mut Option<Task>, stored: &[u8], sealing: &Sealing) 
         }
     }
     Ok(seal)
+}
+
+/// Whether a list of pending deliveries ended at one of its limits, so that more may follow.
+pub fn is_cut_short(deliveries: &[Delivery], limit: usize) -> bool {
+    deliveries.len() == limit || deliveries.iter().map(|delivery| delivery.body.len()).sum::<usize>() >= DELIVERY_BYTES
 }
 
 /// Gathers the answer to a [`TaskQuery`].

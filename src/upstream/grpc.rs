@@ -54,9 +54,11 @@ pub(super) async fn call(
         let taken = stream::iter([Ok(message.clone())]).inspect(move |_| progress.sent.store(true, Ordering::Relaxed));
         EncodeBody::new_client(grpc::Frames, taken, None, None).boxed_unsync()
     };
-    let (response, slot) = channel
-        .send(&format!("{}{}", grpc::SERVICE_PATH, operation.name()), headers.to_map(), body, &sent.sent)
-        .await?;
+    let mut headers = headers.to_map();
+    // Its own value is marked as sensitive, which keeps it out of the tables of HPACK.
+    headers.extend(reader.authorization.clone().map(|given| (given.name, given.value)));
+    let (response, slot) =
+        channel.send(&format!("{}{}", grpc::SERVICE_PATH, operation.name()), headers, body, &sent.sent).await?;
 
     let (head, body) = response.into_parts();
     let limit =

@@ -62,7 +62,7 @@ pub(super) struct Answer<T> {
 
 pub(super) struct Reader {
     binding: Binding,
-    authorization: Option<Authorization>,
+    pub authorization: Option<Authorization>,
     max_depth: usize,
 }
 

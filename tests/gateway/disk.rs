@@ -43,6 +43,9 @@ async fn a_large_task_that_cannot_be_written_is_not_acknowledged_and_is_kept_onc
     let large = message(&"x".repeat(3 << 20));
     legate.limit_files(5 << 20);
     assert_eq!(reason(&app.rpc("SendMessage", json!({"message": large})).await), "OVERLOADED");
+    // Each try at saving it gives back the room that it took.
+    pause(1600).await;
+    assert!(crate::packs::room_taken(&legate) <= 5 << 20);
     legate.limit_files(INFINITY);
     let retry = async || app.rpc("SendMessage", json!({"message": large})).await["result"].get("task").cloned();
     let task = eventually("it is kept", retry).await;

@@ -42,7 +42,7 @@ fn packed(legate: &Legate) -> Vec<usize> {
     (0..60).filter(|number| content.contains(&format!("<{number}>"))).collect()
 }
 
-fn room_taken(legate: &Legate) -> u64 {
+pub fn room_taken(legate: &Legate) -> u64 {
     files(legate).iter().map(|path| fs::metadata(path).map_or(0, |file| file.blocks() * 512)).sum()
 }
 
@@ -57,8 +57,12 @@ async fn a_large_task_is_kept_listed_copied_and_erased_like_any_other() {
     let whole = async |word| app.reread(&app.task(&large(word)).await).await;
     let (kept, erased) = (whole("stays ").await, whole("erased ").await);
     assert_eq!(kept["history"][0]["parts"][0]["text"], large("stays "));
-    // This writes the task again, into another pack.
-    app.result("CreateTaskPushNotificationConfig", json!({"taskId": kept["id"], "url": receiver.url})).await;
+    // Each of these writes the task again, into another pack.
+    for _ in 0..3 {
+        let config = json!({"taskId": kept["id"], "id": "hook", "url": receiver.url});
+        app.result("CreateTaskPushNotificationConfig", config).await;
+    }
+    until("each task takes room once", async || room_taken(&legate) < 1_400_000).await;
     let expiring = app.at("acme/b").task(&large("expires ")).await;
     legate.stop(Signal::SIGKILL).await;
     File::options().append(true).open(&files(&legate)[0]).unwrap().write_all(b"never committed").unwrap();
@@ -136,4 +140,17 @@ async fn a_pack_that_is_lost_is_an_error_and_not_a_missing_task() {
     assert_has!(legate.fails("backup copy.db").await, "is missing or damaged");
     legate.ok("tasks erase --caller acme/app").await;
     assert!(is_gone(&app, &task).await);
+}
+
+#[tokio::test]
+async fn a_damaged_pack_does_not_keep_other_tasks_from_being_erased() {
+    on_embedded_store();
+    let agent = Agent::start().await;
+    let (legate, app) = front(&agent.url, "").await;
+    busy_moment(&agent, &[app.clone(), legate.caller("acme/other", "acme/a").await]).await;
+    let unrelated = legate.caller("acme/other", "acme/a").await.task("in a row of its own").await;
+    files(&legate).into_iter().for_each(|pack| fs::remove_file(pack).unwrap());
+    assert_has!(legate.fails("tasks erase --caller acme/other").await, "is missing or damaged");
+    assert!(!legate.has_on_disk(&answer_text(&unrelated)));
+    legate.ok("tasks erase --caller acme/app").await;
 }

@@ -275,6 +275,7 @@ async fn a_credential_that_cannot_be_sent_as_it_is_configured_is_a_mistake() {
         |url| format!("oauth = {{ token_url = \"{url}\", client_id = \"a\", client_secret = {{ env = \"S\" }} }}");
     let mistakes = [
         ("token_header = \"X-Key\"".into(), "token_header needs a token"),
+        ("token = { env = \"T\" }\ntoken_header = \"Host\"".into(), "the gateway writes that header itself"),
         ("auth = \"signed\"\ntoken = { env = \"T\" }".into(), "a signed call needs no token"),
         ("client_cert = { cert = \"c\", key = { env = \"K\" } }".into(), "needs an https:// URL"),
         (oauth("http://127.0.0.1:1") + "\ntoken = { env = \"T\" }", "either token or oauth"),

@@ -28,6 +28,16 @@ async fn what_is_not_acknowledged_comes_again_even_after_a_restart() {
 }
 
 #[tokio::test]
+async fn a_gateway_that_stops_tells_those_who_wait() {
+    let (mut lounge, pilot) = Lounge::with_pilot("").await;
+    // This client gets a heartbeat, which shows that its wait has begun.
+    let waiter = pilot.caller.with_header("user-agent", "python-httpx");
+    let waiting = waiter.try_rpc("room_wait", json!({"timeout": "1m"})).await.unwrap();
+    lounge.legate.stop(nix::sys::signal::Signal::SIGTERM).await;
+    assert_eq!(reason(&waiting.json().await.unwrap()), "OVERLOADED");
+}
+
+#[tokio::test]
 async fn an_agent_sleeps_through_what_is_not_for_it_and_gets_it_when_it_wakes() {
     let (lounge, pilot) = Lounge::with_pilot("owner = \"acme/maya\"").await;
     lounge.settle().await;

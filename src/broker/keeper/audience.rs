@@ -89,6 +89,10 @@ impl Audience {
         self.watchers.iter_mut().map(|watcher| usize::from(watcher.introduce(task))).sum::<usize>() > 0
     }
 
+    pub fn has_streams(&self) -> bool {
+        self.watchers.iter().any(|watcher| matches!(watcher, Watcher::Stream { .. }))
+    }
+
     /// Returns whether anyone is to be told of the event.
     pub fn relay(&mut self, event: &Arc<Event>) -> bool {
         let mut is_heard = false;

@@ -131,11 +131,15 @@ impl Keeper {
             update.metadata.merge(&std::mem::take(&mut self.charge_to_tell));
         }
         let growth = Arc::make_mut(&mut self.record.task).apply(&event);
-        let (event, state) = (Arc::new(event), self.record.task.status.state);
-        self.unsaved.add_update(&event, self.size);
+        let state = self.record.task.status.state;
+        self.unsaved.soon();
         self.push(&event, state != old_state);
-        if self.audience.relay(&event) && state != old_state {
-            self.unsaved.hurry();
+        if self.unsaved.takes_updates() || self.audience.has_streams() {
+            let event = Arc::new(event);
+            self.unsaved.add_update(&event, self.size);
+            if self.audience.relay(&event) && state != old_state {
+                self.unsaved.hurry();
+            }
         }
         if state != old_state && state.ends_run() {
             self.on_stop(state);

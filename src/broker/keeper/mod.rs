@@ -37,8 +37,8 @@ use self::following::{Link, Pursuit};
 use self::saving::Unsaved;
 use super::Broker;
 use super::chain::Chain;
+use super::inbox::Inbox;
 use super::push::Webhook;
-use super::registry::Inbox;
 use crate::model::Lease;
 use crate::protocol::{Fields, KnownMessages};
 use crate::store::{First, TaskRecord};
@@ -108,7 +108,7 @@ impl Keeper {
         keeper
     }
 
-    async fn keep(mut self: Box<Self>, mut inbox: Inbox) {
+    async fn keep(mut self: Box<Self>, inbox: Inbox) {
         let (mut timer, mut has_heard_a_burst) = (pin!(sleep_until(self.next_alarm())), false);
         loop {
             self.settle().await;
@@ -138,9 +138,9 @@ impl Keeper {
                     heard += 1;
                 }
                 has_heard_a_burst = heard == BURST || self.size >= enough;
-                match inbox.poll_recv(cx) {
+                match inbox.poll_take(cx) {
                     Poll::Pending if heard > 0 => Poll::Ready(None),
-                    command => command,
+                    command => command.map(Some),
                 }
             });
             if let Some(command) = command.await

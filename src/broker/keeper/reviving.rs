@@ -7,7 +7,7 @@ use super::run::Settlement;
 use super::{Command, Keeper, Run};
 use crate::broker::Broker;
 use crate::broker::chain::Chain;
-use crate::broker::registry::Inbox;
+use crate::broker::inbox::Inbox;
 use crate::broker::tasks::task_not_found;
 use crate::model::{Id, Reason, Refusal, RunOutcome};
 use crate::protocol::Error;
@@ -17,11 +17,11 @@ const READ_RETRY: Duration = Duration::from_secs(1);
 
 impl Keeper {
     /// `run` is the one that was open in the task when the last gateway stopped.
-    pub async fn revive(broker: Arc<Broker>, id: Id, run: Option<Box<Run>>, mut inbox: Inbox) {
+    pub async fn revive(broker: Arc<Broker>, id: Id, run: Option<Box<Run>>, inbox: Inbox) {
         let (is_shared, mut found) = (broker.store.cluster().is_some(), find(&broker, id).await);
         // Nothing else would pick an open run up again, and in a cluster the task may have become this node's.
         while found.is_err() && (run.is_some() || is_shared) && !broker.keepers.is_stopping() {
-            while is_shared && let Ok(command) = inbox.try_recv() {
+            while is_shared && let Some(command) = inbox.take() {
                 command.refuse(Refusal::store_failing().into());
             }
             tokio::time::sleep(READ_RETRY).await;

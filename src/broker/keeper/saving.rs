@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::Keeper;
@@ -24,8 +25,8 @@ pub(super) struct Unsaved {
     task: TaskChange,
     others: Vec<Change>,
     /// Of closed runs. They are let go once the store can answer for them.
-    pub claims: Vec<Claim>,
-    pub reservations: Vec<Reservation>,
+    pub claims: SmallVec<[Claim; 1]>,
+    pub reservations: SmallVec<[Reservation; 1]>,
     /// The run that its own refers to, which must not reach the disk later.
     pub parent: Option<Arc<OpenRun>>,
     /// The task was canceled, and once that is on disk the work beneath it is to be.
@@ -51,8 +52,8 @@ impl Unsaved {
             first,
             task: TaskChange::Updates(Vec::new()),
             others: Vec::new(),
-            claims: Vec::new(),
-            reservations: Vec::new(),
+            claims: SmallVec::new(),
+            reservations: SmallVec::new(),
             parent: None,
             cancels_beneath: false,
             due: None,
@@ -71,8 +72,14 @@ impl Unsaved {
     }
 
     pub fn queue(&mut self, change: Change) {
+        // Most runs have only their own record.
+        self.others.reserve_exact(usize::from(self.others.is_empty()));
         self.others.push(change);
         self.soon();
+    }
+
+    pub fn takes_updates(&self) -> bool {
+        matches!(self.task, TaskChange::Updates(_))
     }
 
     pub fn add_update(&mut self, event: &Arc<Event>, task_size: usize) {
@@ -83,7 +90,6 @@ impl Unsaved {
                 self.task = TaskChange::Whole;
             }
         }
-        self.soon();
     }
 
     pub fn whole(&mut self) {

@@ -13,7 +13,7 @@ pub(crate) use read::{check_json, read_own};
 pub(super) use text::after_string;
 pub(crate) use text::{has_more_values, quote_large_integers};
 pub use write::Encode;
-pub(super) use write::{Writer, array, object, string, value};
+pub(super) use write::{Writer, array, object, value};
 
 /// A short text, such as an id.
 pub type Text = compact_str::CompactString;

@@ -50,7 +50,7 @@ pub(in crate::protocol) fn value(out: &mut Vec<u8>, value: &(impl serde::Seriali
     let _ = serde_json::to_writer(out, value);
 }
 
-pub(in crate::protocol) fn string(out: &mut Vec<u8>, text: &str) {
+fn string(out: &mut Vec<u8>, text: &str) {
     if plain_length(text.as_bytes()) < text.len() { value(out, text) } else { quoted(out, text.as_bytes()) }
 }
 

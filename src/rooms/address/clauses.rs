@@ -78,6 +78,7 @@ fn is_request(clause: &str) -> bool {
         _ if is_wish || has_any(clause, PLEAS) || is_worded_as_question(&all) => true,
         [_] if clause.ends_with(':') => false,
         ["have", "a", "look", ..] => true,
+        [wish, "your", ..] | ["i" | "we", wish, "your", ..] if is_among(wish, "need want") => true,
         [verb, ref rest @ ..] => is_among(verb, VERBS) && !is_report(rest),
         [] => false,
     }
@@ -130,8 +131,10 @@ pub fn is_predicate(sentence: &str) -> bool {
 /// Thanks or praise that does not go on to something else, as "great, now the docs" does.
 pub fn is_pleasantry(text: &str) -> bool {
     let mut opening = words(text).skip_while(|word| is_among(word, "ok okay oh many very really looks"));
-    opening.next().is_some_and(|word| is_among_any(word, &[THANKS, PRAISE]))
-        && !asks(text)
+    let is_waved_off = |rest: Vec<_>| matches!(rest[..], [trifle] if is_among(trifle, TRIFLES));
+    opening.next().is_some_and(|word| {
+        is_among_any(word, &[THANKS, PRAISE]) || is_among(word, "no never") && is_waved_off(opening.take(2).collect())
+    }) && !asks(text)
         && !text.split(SENTENCE_ENDS).flat_map(|sentence| sentence.split(',')).any(|clause| {
             words(clause).next().is_some_and(|word| is_among(word, "now but next")) || has_any(clause, "morning")
         })

@@ -11,6 +11,8 @@ pub const PLEAS: &str = "please pls plz kindly ptal";
 pub const WISHES: &str = "need want like";
 pub const THANKS: &str = "thanks thank thx ty cheers";
 pub const PRAISE: &str = "great good nice perfect awesome excellent brilliant amazing cool lgtm kudos congrats well";
+/// After "no" or "never", these wave something off.
+pub const TRIFLES: &str = "worries worry problem mind";
 /// A name after one of these is only kept informed.
 pub const COPIES: &str = "cc fyi";
 /// These may still follow a name that ends a request, as may thanks and pleas.
@@ -22,7 +24,7 @@ pub const BE: &str = "is are was were isn aren wasn weren s";
 pub const AUXILIARIES: &str = "has have had did does hasn haven hadn didn doesn won wouldn couldn cannot";
 /// After a name, these make it the subject of a statement, as do the three lists before.
 pub const REPORTS: &str = "said says wrote thinks found made ran told knows wants needs seems looks sounds appears keeps \
-    works gets gave got took went broke sent kept left caught already";
+    works gets gave got took went broke sent kept left caught already agree agrees disagree disagrees";
 pub const ADVERBS: &str = "just also still never always really only both probably apparently";
 pub const QUESTION_WORDS: &str = "what which why how who where when";
 pub const YOU: &str = "you u";

@@ -36,6 +36,10 @@ pub(super) fn apply<'c>(
     Ok((made, batch.losses.write(db)?))
 }
 
+pub(super) fn probe(db: &Connection) -> Result<()> {
+    Ok(db.execute_batch("UPDATE marks SET value = value + 1 WHERE name = 'probes'")?)
+}
+
 struct Batch<'a, 'c> {
     db: &'a Connection,
     put_task: rusqlite::CachedStatement<'a>,
@@ -99,7 +103,7 @@ impl<'c> Batch<'_, 'c> {
             ),
             Change::DeleteLane { lane } => self.run("DELETE FROM deliveries WHERE lane = ?", [lane.as_str()]),
             Change::Announce(_) => Ok(()),
-            Change::Probe => self.run("UPDATE marks SET value = value + 1 WHERE name = 'probes'", []),
+            Change::Probe => probe(self.db),
         }
     }
 

@@ -35,8 +35,6 @@ use super::*;
 const FILE_NAME: &str = "legate.db";
 const READERS: usize = 4;
 const FILE_WRITERS: usize = 16;
-/// Commits wait meanwhile.
-const DISSOLVED_AT_ONCE: usize = 4;
 
 pub struct SqliteStore {
     path: PathBuf,
@@ -79,9 +77,9 @@ impl SqliteStore {
 
     async fn write(&self, commit: Commit) -> Result<bool> {
         let size = packable(&commit).map(|record| record.task.size()).sum();
-        let job = match size {
-            ..SMALLEST_PACK => Job { commit, bodies: Bodies::Unwritten(size) },
-            _ => Box::pin(self.with_own_pack(commit, size)).await?,
+        let job = match size >= SMALLEST_PACK && self.is_writable() {
+            true => Box::pin(self.with_own_pack(commit, size)).await?,
+            false => Job { commit, bodies: Bodies::Unwritten(size) },
         };
         self.batches.commit(job).await
     }
@@ -93,14 +91,15 @@ impl SqliteStore {
         job.await.inspect_err(|cause| self.batches.note_failure(cause))
     }
 
-    /// Returns whether there may be more to do.
-    async fn tidy_packs(&self) -> Result<bool> {
+    /// Leaves nothing of deleted tasks in the packs. One that is damaged does not hold up the others.
+    async fn tidy_packs(&self) -> Result<()> {
+        let mut outcome = Ok(());
+        for pack in self.read(packs::worn).await? {
+            let packs = self.packs.clone();
+            outcome = outcome.and(self.writer.alone(move |db| packs.dissolve_worn(db, pack)).await);
+        }
         let packs = self.packs.clone();
-        let dissolved = self.writer.alone(move |db| packs.dissolve_worn(db, DISSOLVED_AT_ONCE)).await;
-        // Also after a failure, which may be for lack of the room that this makes.
-        let packs = self.packs.clone();
-        blocking(move || Ok(packs.files.remove_unused()?)).await?;
-        Ok(dissolved? == DISSOLVED_AT_ONCE)
+        blocking(move || Ok(packs.files.remove_unused()?)).await.and(outcome)
     }
 
     /// Runs `query` on one consistent view of the store.
@@ -219,19 +218,17 @@ impl Store for SqliteStore {
     }
 
     async fn forget_old(&self, before: Timestamp, now: Timestamp) -> Result<bool> {
-        let (digests, has_worn_packs) = (self.digests.clone(), self.tidy_packs().await?);
-        self.writer
-            .alone(move |db| {
-                digests.forget_old(db, now)?;
-                let counts =
-                    [runs::forget(db, before, FORGET_BATCH)?, documents::forget_expired(db, now, FORGET_BATCH)?];
-                Ok(has_worn_packs || counts.contains(&FORGET_BATCH))
-            })
-            .await
+        let digests = self.digests.clone();
+        let forgetting = self.writer.alone(move |db| {
+            digests.forget_old(db, now)?;
+            let counts = [runs::forget(db, before, FORGET_BATCH)?, documents::forget_expired(db, now, FORGET_BATCH)?];
+            Ok(counts.contains(&FORGET_BATCH))
+        });
+        if forgetting.await? { Ok(true) } else { self.tidy_packs().await.map(|()| false) }
     }
 
     async fn scrub(&self) -> Result<()> {
-        while self.tidy_packs().await? {}
+        let tidied = self.tidy_packs().await;
         // Deleted rows linger in free pages, in the unused parts of live ones and in the log. Only a rewrite is sure.
         self.writer
             .alone(|db| {
@@ -242,6 +239,7 @@ impl Store for SqliteStore {
                 }
             })
             .await
+            .and(tidied)
     }
 
     async fn backup(&self, path: &Path) -> Result<()> {

@@ -76,7 +76,11 @@ impl PackFiles {
             content.write_at(&file, place.bytes().start)?;
             file.sync_data()
         });
-        written.map(|()| place.id()).inspect_err(|_| self.mark_unused(vec![place.id()]))
+        written.map(|()| place.id()).inspect_err(|_| {
+            // The disk may be full, and the write is soon tried again.
+            self.mark_unused(vec![place.id()]);
+            let _ = self.remove_unused();
+        })
     }
 
     /// `None` if the pack is no longer there.

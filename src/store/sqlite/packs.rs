@@ -13,7 +13,7 @@ use rusqlite::types::Value;
 use rusqlite::{Connection, OptionalExtension, params};
 
 use super::blocks::Blocks;
-use super::columns::{all, row_limit};
+use super::columns::all;
 use super::pack_files::PackFiles;
 use super::{FILE_NAME, open};
 use crate::store::batches::Commit;
@@ -89,16 +89,15 @@ impl Packs {
         StoreError(format!("{} is missing or damaged: {cause}", self.files.name_of(pack).display()))
     }
 
-    /// Dissolves up to `limit` of those that have lost a task, and returns how many that was.
-    pub fn dissolve_worn(&self, db: &mut Connection, limit: usize) -> Result<usize> {
+    pub fn dissolve_worn(&self, db: &mut Connection, pack: i64) -> Result<()> {
         let transaction = db.transaction()?;
-        let sql = "SELECT id FROM packs INDEXED BY packs_worn WHERE lost > 0 LIMIT ?";
-        let worn = all(&transaction, sql, [row_limit(limit)], |row| row.get(0))?;
-        worn.iter().try_for_each(|pack| self.dissolve(&transaction, *pack))?;
-        transaction.commit()?;
-        let count = worn.len();
-        self.files.mark_unused(worn);
-        Ok(count)
+        // It may have lost its last task since it was found.
+        if without_row(&transaction, &[pack])?.is_empty() {
+            self.dissolve(&transaction, pack)?;
+            transaction.commit()?;
+            self.files.mark_unused(vec![pack]);
+        }
+        Ok(())
     }
 
     /// Makes a copy of the database whole by itself.
@@ -153,6 +152,11 @@ impl Losses {
         }
         Ok(emptied)
     }
+}
+
+/// Those that have lost a task.
+pub(super) fn worn(db: &Connection) -> Result<Vec<i64>> {
+    all(db, "SELECT id FROM packs INDEXED BY packs_worn WHERE lost > 0", [], |row| row.get(0))
 }
 
 /// Those of `packs` that have no row.

@@ -55,20 +55,30 @@ impl Writer {
         doubtful.extend(own_packs.clone().map(|pack| pack.id));
         let size = jobs.iter().map(Job::unwritten).sum();
         let records = jobs.iter().filter(|job| job.unwritten() > 0).flat_map(|job| packable(&job.commit));
-        let shared = (size >= SMALLEST_PACK).then(|| self.packs.write(records, size)).transpose()?;
+        // While commits fail, each try would leave another pack.
+        let shared = (size >= SMALLEST_PACK && earlier == 0).then(|| self.packs.write(records, size)).transpose()?;
         doubtful.extend(shared.as_ref().map(|pack| pack.id));
 
         let transaction = connection.transaction()?;
         own_packs.chain(&shared).try_for_each(|pack| pack.add_row(&transaction))?;
         let pack_of = |job: &Job| job.pack().or(shared.as_ref().filter(|_| job.unwritten() > 0)).map(|pack| pack.id);
         let (made, mut unused) = changes::apply(&transaction, jobs.iter().map(|job| (&job.commit, pack_of(job))))?;
-        unused.extend(packs::without_row(&transaction, &doubtful[..earlier])?);
+        if earlier > 0 {
+            // Only a commit that writes something takes the place of a failed one in the log.
+            changes::probe(&transaction)?;
+            unused.extend(packs::without_row(&transaction, &doubtful[..earlier])?);
+        }
         let changes = jobs.iter().zip(&made).filter(|(_, is_made)| **is_made).flat_map(|(job, _)| &job.commit.changes);
         let filed = self.digests.before_commit(&transaction, changes)?;
         transaction.commit()?;
         self.digests.after_commit(filed);
         doubtful.clear();
-        self.packs.files.mark_unused(unused);
+        if !unused.is_empty() {
+            self.packs.files.mark_unused(unused);
+            // Commits need not wait for it. After a failure the next sweep tries again, and tells.
+            let packs = self.packs.clone();
+            tokio::task::spawn_blocking(move || packs.files.remove_unused());
+        }
         Ok(made)
     }
 

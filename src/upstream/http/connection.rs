@@ -109,7 +109,11 @@ impl Connection {
         let missing = (expected.min(LARGEST_PIECE) as usize).saturating_sub(self.received.len());
         if missing > USUAL_READ {
             self.received.reserve(missing + USUAL_READ);
-            return poll_read_buf(Pin::new(&mut self.io), cx, &mut self.received);
+            let read = poll_read_buf(Pin::new(&mut self.io), cx, &mut self.received);
+            if self.received.is_empty() {
+                self.received = BytesMut::new();
+            }
+            return read;
         }
         // Most reads find nothing or little, and so take no memory or little.
         let mut room = [const { MaybeUninit::uninit() }; USUAL_READ];

@@ -51,25 +51,18 @@ pub(super) fn write_request(
     target: &Uri,
     host: &str,
     headers: &Headers,
-    content: Bytes,
+    content: impl AsRef<[u8]> + Into<Bytes>,
 ) -> Chain<Bytes, Bytes> {
-    let target = target.path_and_query().map_or("/", |target| target.as_str());
-    let (joined, apart) =
-        if content.len() <= LARGEST_JOINED { (&content[..], Bytes::new()) } else { (&[][..], content.clone()) };
-    let mut length = itoa::Buffer::new();
-    let length = if content.is_empty() && verb != Method::POST {
-        [""; 2]
-    } else {
-        ["\r\ncontent-length: ", length.format(content.len())]
-    };
-    let mut start = Vec::with_capacity(64 + target.len() + host.len() + headers.lines().len() + joined.len());
-    for word in [verb.as_str(), " ", target, " HTTP/1.1\r\nhost: ", host, length[0], length[1], "\r\n"] {
-        start.extend_from_slice(word.as_bytes());
-    }
-    for piece in [headers.lines(), b"\r\n", joined] {
-        start.extend_from_slice(piece);
-    }
-    Bytes::from(start).chain(apart)
+    let (target, size) = (target.path_and_query().map_or("/", |target| target.as_str()), content.as_ref().len());
+    let mut digits = itoa::Buffer::new();
+    let [name, length] =
+        if size == 0 && verb != Method::POST { [""; 2] } else { ["\r\ncontent-length: ", digits.format(size)] };
+    let words = [verb.as_str(), " ", target, " HTTP/1.1\r\nhost: ", host, name, length, "\r\n"].map(str::as_bytes);
+    let joined = if size <= LARGEST_JOINED { content.as_ref() } else { &[] };
+    let pieces = words.into_iter().chain([headers.lines(), b"\r\n", joined]);
+    let mut start = Vec::with_capacity(pieces.clone().map(<[u8]>::len).sum());
+    pieces.for_each(|piece| start.extend_from_slice(piece));
+    Bytes::from(start).chain(if size <= LARGEST_JOINED { Bytes::new() } else { content.into() })
 }
 
 /// Takes the head from `received` once it is whole, with any interim answers before it.

@@ -36,13 +36,13 @@ impl Client {
     }
 
     /// Sets `sent` once the whole request has left. Redirects are answers like any other.
-    pub fn exchange<'a>(
+    pub fn exchange<'a, C: AsRef<[u8]> + Into<Bytes>>(
         self: &'a Arc<Self>,
         (verb, target): (&Method, &Uri),
         headers: &Headers,
-        content: Bytes,
+        content: C,
         sent: &'a AtomicBool,
-    ) -> impl Future<Output = Result<Answer, Fault>> + use<'a> {
+    ) -> impl Future<Output = Result<Answer, Fault>> + use<'a, C> {
         let request = write_request(verb, target, &self.host, headers, content);
         async move {
             let connection = match self.take() {
