@@ -28,7 +28,7 @@ use super::request::ClientChain;
 use super::response::refusal;
 use crate::model::{Reason, boxed};
 use crate::upstream::Directory;
-use crate::upstream::http::Io;
+use crate::upstream::http::{Io, Joining};
 
 const BACKLOG: u32 = 4096;
 /// Connections past the limit are told so, up to this many at once, and for this long. Others are just closed.
@@ -134,7 +134,7 @@ impl<H: Handler> Shared<H> {
         }
         let mut start = [0; 4];
         tcp.peek(&mut start).await?;
-        Ok((Box::new(tcp), None, &start == b"PRI "))
+        Ok((Box::new(Joining(tcp)), None, &start == b"PRI "))
     }
 
     fn handle(

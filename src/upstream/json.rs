@@ -84,7 +84,7 @@ fn send<'a>(
         headers.add(&CONTENT_TYPE, JSON);
     }
     headers.add(&ACCEPT, if operation.streams() { sse::MEDIA_TYPE } else { JSON });
-    client.exchange(line, &headers, body, &sent.sent).and_then(|answer| open(answer, limits, budget, reader))
+    client.exchange(line, headers, body.into(), &sent.sent).and_then(|answer| open(answer, limits, budget, reader))
 }
 
 async fn open(

@@ -164,6 +164,7 @@ impl Keeper {
     }
 
     fn on_alarm(&mut self, now: Instant) {
+        self.unsaved.on_alarm(now);
         self.on_run_alarm(now);
         if self.link.retry_at().is_some_and(|due| due <= now) {
             self.poll_agent();

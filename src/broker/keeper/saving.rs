@@ -35,6 +35,7 @@ pub(super) struct Unsaved {
     pub due: Option<Instant>,
     /// Someone is about to be told something that must be on disk first.
     is_urgent: bool,
+    is_overdue: bool,
     has_failed: bool,
     stored_update_bytes: usize,
 }
@@ -58,6 +59,7 @@ impl Unsaved {
             cancels_beneath: false,
             due: None,
             is_urgent: false,
+            is_overdue: false,
             has_failed: false,
             stored_update_bytes: 0,
         }
@@ -65,6 +67,10 @@ impl Unsaved {
 
     pub fn soon(&mut self) {
         self.due.get_or_insert_with(|| Instant::now() + COMMIT_DELAY);
+    }
+
+    pub fn on_alarm(&mut self, now: Instant) {
+        self.is_overdue = self.due.is_some_and(|due| due <= now);
     }
 
     pub fn hurry(&mut self) {
@@ -119,8 +125,8 @@ impl Keeper {
 
     /// Commits what is due, and then lets the audience hear.
     pub(super) async fn settle(&mut self) {
-        let is_due = || self.unsaved.due.is_some_and(|due| due <= Instant::now());
-        if (self.unsaved.is_urgent && !self.unsaved.has_failed || is_due()) && self.save().await.is_err() {
+        let is_overdue = std::mem::take(&mut self.unsaved.is_overdue);
+        if (self.unsaved.is_urgent && !self.unsaved.has_failed || is_overdue) && self.save().await.is_err() {
             return;
         }
         if self.unsaved.has_failed {

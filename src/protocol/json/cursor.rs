@@ -68,36 +68,51 @@ impl<'a> Cursor<'a> {
     }
 
     /// A member's name, as [`Self::string`] gives it, with the colon after it.
+    #[inline(always)]
     pub fn name(&mut self) -> Result<(&'a str, bool)> {
         let name = self.string()?;
         if self.takes(b':') { Ok(name) } else { Err(Malformed(self.at)) }
     }
 
-    /// With its quotes, and whether it has escapes. It may hold half a surrogate pair, as JavaScript's strings do.
+    /// What stands between its quotes, and whether that has escapes.
+    /// It may hold half a surrogate pair, as JavaScript's strings do.
+    #[inline(always)]
     pub fn string(&mut self) -> Result<(&'a str, bool)> {
         if !self.takes(b'"') {
             return Err(Malformed(self.at));
         }
-        let (start, mut has_escapes) = (self.at - 1, false);
-        loop {
-            self.at += plain_length(self.rest());
-            self.at += match self.rest() {
-                [b'"', ..] => break,
-                [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 2,
-                [b'\\', b'u', a, b, c, d, ..] if [a, b, c, d].into_iter().all(u8::is_ascii_hexdigit) => 6,
-                _ => return Err(Malformed(self.at)),
-            };
-            has_escapes = true;
+        let start = self.at;
+        self.at += plain_length(self.rest());
+        let has_escapes = self.rest().first() != Some(&b'"');
+        if has_escapes {
+            self.escapes()?;
         }
         self.at += 1;
-        Ok((self.text.get(start..self.at).unwrap_or_default(), has_escapes))
+        Ok((self.text.get(start..self.at - 1).unwrap_or_default(), has_escapes))
+    }
+
+    /// Goes on to a string's closing quote.
+    #[inline(never)]
+    fn escapes(&mut self) -> Result<()> {
+        let mut rest = self.rest();
+        let is_closed = loop {
+            rest = match rest {
+                [b'"', ..] => break true,
+                [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', after @ ..] => after,
+                [b'\\', b'u', a, b, c, d, after @ ..] if [a, b, c, d].into_iter().all(u8::is_ascii_hexdigit) => after,
+                _ => break false,
+            };
+            if rest.first() != Some(&b'\\') {
+                rest = &rest[plain_length(rest)..];
+            }
+        };
+        self.at = self.text.len() - rest.len();
+        if is_closed { Ok(()) } else { Err(Malformed(self.at)) }
     }
 
     /// Any value, however deep it nests.
     pub fn value(&mut self) -> Result<&'a str> {
-        if self.peek() == Some(b'"') {
-            return Ok(self.string()?.0);
-        }
+        self.peek();
         let (start, mut closers) = (self.clone(), Vec::new());
         loop {
             let mut is_first = false;

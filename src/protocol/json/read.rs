@@ -156,7 +156,7 @@ impl<'a> Reader<'a> {
 
     #[inline(never)]
     fn next_name(&mut self, is_first: bool) -> Result<Option<Cow<'a, str>>, Flaw> {
-        if self.cursor.has_next(b'}', is_first)? { unquote(self.cursor.name()?).map(Some) } else { Ok(None) }
+        if self.cursor.has_next(b'}', is_first)? { unescaped(self.cursor.name()?).map(Some) } else { Ok(None) }
     }
 
     #[inline]
@@ -204,16 +204,13 @@ impl<'a> Reader<'a> {
 }
 
 #[inline]
-fn unquote((quoted, has_escapes): (&str, bool)) -> Result<Cow<'_, str>, Flaw> {
-    match quoted.get(1..quoted.len() - 1) {
-        Some(plain) if !has_escapes => Ok(plain.into()),
-        _ => unescape(quoted),
-    }
+fn unescaped((text, has_escapes): (&str, bool)) -> Result<Cow<'_, str>, Flaw> {
+    if has_escapes { unescape(text).map(Cow::Owned) } else { Ok(text.into()) }
 }
 
 #[cold]
-fn unescape(quoted: &str) -> Result<Cow<'_, str>, Flaw> {
-    Ok(serde_json::from_str::<String>(quoted)?.into())
+fn unescape(text: &str) -> Result<String, Flaw> {
+    Ok(serde_json::from_str(&format!("\"{text}\""))?)
 }
 
 impl<'a> Decode<'a> for Raw<'a> {
@@ -246,7 +243,7 @@ impl Decode<'_> for bool {
 
 impl<'a> Decode<'a> for Cow<'a, str> {
     fn decode(json: &mut Reader<'a>) -> Result<Self, Flaw> {
-        if json.cursor.peek() == Some(b'"') { unquote(json.cursor.string()?) } else { Err(json.expected("a string")) }
+        if json.cursor.peek() == Some(b'"') { unescaped(json.cursor.string()?) } else { Err(json.expected("a string")) }
     }
 }
 

@@ -7,12 +7,18 @@ use wide::u8x16;
 /// How many bytes come before the first quote, backslash or control character.
 #[inline]
 pub(super) fn plain_length(bytes: &[u8]) -> usize {
-    match bytes.first_chunk().map(|block| special(block).to_bitmask()) {
-        Some(found @ 1..) => found.trailing_zeros() as usize,
-        _ => long_plain_length(bytes),
+    // Names and ids end within three blocks.
+    let mut passed = 0;
+    for block in bytes.as_chunks().0.iter().take(3) {
+        match special(block).to_bitmask() {
+            0 => passed += block.len(),
+            found => return passed + found.trailing_zeros() as usize,
+        }
     }
+    passed + long_plain_length(&bytes[passed..])
 }
 
+#[inline(never)]
 fn long_plain_length(bytes: &[u8]) -> usize {
     let (blocks, tail) = bytes.as_chunks();
     let is_plain = |[a, b, c, d]: &&[_; 4]| (special(a) | special(b) | special(c) | special(d)).to_bitmask() == 0;

@@ -50,6 +50,7 @@ pub(in crate::protocol) fn value(out: &mut Vec<u8>, value: &(impl serde::Seriali
     let _ = serde_json::to_writer(out, value);
 }
 
+#[inline(never)]
 fn string(out: &mut Vec<u8>, text: &str) {
     if plain_length(text.as_bytes()) < text.len() { value(out, text) } else { quoted(out, text.as_bytes()) }
 }
@@ -63,8 +64,9 @@ fn quoted(out: &mut Vec<u8>, plain: &[u8]) {
 
 impl Writer<'_> {
     /// Starts a member whose name needs no escapes. The caller writes its value.
-    #[inline(never)]
+    #[inline(always)]
     pub fn member(&mut self, name: &'static str) -> &mut Vec<u8> {
+        self.out.reserve(name.len() + 4);
         self.out.extend_from_slice(&[std::mem::replace(&mut self.separator, b','), b'"']);
         self.out.extend_from_slice(name.as_bytes());
         self.out.extend_from_slice(b"\":");
@@ -83,25 +85,29 @@ impl Writer<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn text(&mut self, name: &'static str, text: &str) {
         string(self.member(name), text);
     }
 
     /// A string that needs no escapes.
-    #[inline]
+    #[inline(always)]
     pub fn word(&mut self, name: &'static str, word: impl AsRef<[u8]>) {
         quoted(self.member(name), word.as_ref());
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn text_some(&mut self, name: &'static str, text: Option<&str>) {
-        text.into_iter().for_each(|text| self.text(name, text));
+        if let Some(text) = text {
+            self.text(name, text);
+        }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn raw(&mut self, name: &'static str, json: Option<Raw<'_>>) {
-        json.into_iter().for_each(|Raw(json)| self.member(name).extend_from_slice(json.as_bytes()));
+        if let Some(Raw(json)) = json {
+            self.member(name).extend_from_slice(json.as_bytes());
+        }
     }
 
     /// The tag by which 0.3 tells its objects apart.

@@ -1,7 +1,8 @@
 //! The statements for each [`Change`].
 
-use rusqlite::{Connection, OptionalExtension, Params, ToSql, params};
+use rusqlite::{Connection, OptionalExtension, Params, params};
 
+use super::inserts::{Inserts, RunRow, TaskRow};
 use super::ledger::Sums;
 use super::packs::Losses;
 use crate::model::{Id, RunRecord};
@@ -9,29 +10,22 @@ use crate::protocol::{Encode, Version};
 use crate::store::batches::Commit;
 use crate::store::{Change, Delivery, Digest, Document, Entry, First, Result, Resume, TaskRecord, sealing};
 
-const PUT_TASK: &str = "INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
-const PUT_RUN: &str = "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
-
 /// Each commit comes with the pack that holds its ended tasks, if one does.
 /// Returns for each whether what it expected held, and the packs that are left with no task.
 pub(super) fn apply<'c>(
     db: &Connection,
     commits: impl Iterator<Item = (&'c Commit, Option<i64>)>,
 ) -> Result<(Vec<bool>, Vec<i64>)> {
-    let mut batch = Batch {
-        db,
-        put_task: db.prepare_cached(PUT_TASK)?,
-        put_run: db.prepare_cached(PUT_RUN)?,
-        json: Vec::new(),
-        sums: Sums::default(),
-        losses: Losses::default(),
-    };
+    let mut batch =
+        Batch { db, tasks: Inserts::new(), runs: Inserts::new(), sums: Sums::default(), losses: Losses::default() };
     let mut made = Vec::with_capacity(commits.size_hint().0);
     for (Commit { expected, changes }, pack) in commits {
         let holds = super::documents::all_hold(db, expected)?;
         changes.iter().filter(|_| holds).try_for_each(|change| batch.apply(change, pack))?;
         made.push(holds);
     }
+    batch.tasks.write(db)?;
+    batch.runs.write(db)?;
     batch.sums.write(db)?;
     Ok((made, batch.losses.write(db)?))
 }
@@ -42,9 +36,8 @@ pub(super) fn probe(db: &Connection) -> Result<()> {
 
 struct Batch<'a, 'c> {
     db: &'a Connection,
-    put_task: rusqlite::CachedStatement<'a>,
-    put_run: rusqlite::CachedStatement<'a>,
-    json: Vec<u8>,
+    tasks: Inserts<TaskRow<'c>>,
+    runs: Inserts<RunRow<'c>>,
     sums: Sums<'c>,
     losses: Losses,
 }
@@ -54,10 +47,11 @@ impl<'c> Batch<'_, 'c> {
         match change {
             Change::PutTask { record, first } => self.put_task(record, *first, pack),
             Change::ExtendTask { id, events, seal, state, updated } => {
-                self.json.clear();
-                events.iter().for_each(|event| event.encode(Version::V1_0, &mut self.json));
-                sealing::close(&mut self.json, 0, seal.as_ref());
-                self.add_events(*id)?;
+                let mut json = Vec::new();
+                events.iter().for_each(|event| event.encode(Version::V1_0, &mut json));
+                sealing::close(&mut json, 0, seal.as_ref());
+                self.add_events(*id, &json)?;
+                self.tasks.settle(self.db, id.serial())?;
                 let sql = "UPDATE tasks SET state = ?2, updated = ?3 WHERE id = ?1 AND (state, updated) != (?2, ?3)";
                 self.run(sql, params![id.serial(), state, updated])
             }
@@ -107,40 +101,24 @@ impl<'c> Batch<'_, 'c> {
         }
     }
 
-    fn put_task(&mut self, record: &TaskRecord, first: First, pack: Option<i64>) -> Result<()> {
+    fn put_task(&mut self, record: &'c TaskRecord, first: First, pack: Option<i64>) -> Result<()> {
         if first != First::Yes {
             self.delete_task(record.id)?;
         }
-        self.json.clear();
-        let pack = pack.filter(|_| record.has_ended());
-        if pack.is_none() {
-            record.write_body(&mut self.json);
+        if !record.has_ended() {
+            let mut json = Vec::new();
+            record.write_body(&mut json);
+            self.add_events(record.id, &json)?;
         }
-        let body: &dyn ToSql = if let Some(pack) = &pack { pack } else { &self.json };
-        self.put_task.execute(params![
-            record.id.serial(),
-            record.id.nonce(),
-            record.agent,
-            record.owner,
-            record.phase,
-            record.task.status.state,
-            record.updated(),
-            record.resumable.then_some(record.task.context_id.as_str()),
-            super::tasks::serial_in(&record.task.context_id) == Some(record.id.serial()),
-            record.agent_task.as_deref(),
-            record.agent_context.as_deref(),
-            record.replica.as_deref(),
-            record.push_configs.as_deref(),
-            record.has_ended().then_some(body),
-        ])?;
-        if record.has_ended() { Ok(()) } else { self.add_events(record.id) }
+        self.tasks.add(self.db, record.id.serial(), TaskRow { record, pack })
     }
 
-    fn add_events(&self, task: Id) -> Result<()> {
-        self.run("INSERT INTO task_events (task, events) VALUES (?, ?)", params![task.serial(), self.json])
+    fn add_events(&self, task: Id, json: &[u8]) -> Result<()> {
+        self.run("INSERT INTO task_events (task, events) VALUES (?, ?)", params![task.serial(), json])
     }
 
     fn delete_task(&mut self, id: Id) -> Result<()> {
+        self.tasks.settle(self.db, id.serial())?;
         self.run("DELETE FROM task_events WHERE task = ?", [id.serial()])?;
         let mut statement =
             self.db.prepare_cached("SELECT body FROM tasks WHERE id = ? AND typeof(body) = 'integer'")?;
@@ -157,8 +135,9 @@ impl<'c> Batch<'_, 'c> {
         run: &'c RunRecord,
         first: First,
         digest: Option<Digest>,
-        resume: Option<&Resume>,
+        resume: Option<&'c Resume>,
     ) -> Result<()> {
+        self.runs.settle(self.db, run.serial)?;
         // A commit that failed may have reached the disk, and its charge must not be summed again.
         let replace = || {
             self.db
@@ -169,27 +148,7 @@ impl<'c> Batch<'_, 'c> {
         if run.charged && !was_charged {
             self.sums.add_charge(run);
         }
-        self.put_run.execute(params![
-            run.serial,
-            run.owner,
-            run.agent,
-            run.parent,
-            run.chain,
-            run.depth,
-            run.task.map(Id::serial),
-            run.task.map(Id::nonce),
-            run.end.map(|(outcome, _)| outcome),
-            run.end.map(|(_, ended)| ended),
-            run.price,
-            run.charged,
-            run.step.as_deref(),
-            run.hidden,
-            run.key.as_deref(),
-            run.reference.as_deref(),
-            digest.map(Digest::to_be_bytes),
-            resume,
-        ])?;
-        Ok(())
+        self.runs.add(self.db, run.serial, RunRow { run, digest, resume })
     }
 
     fn add_delivery(&self, delivery: &Delivery) -> Result<()> {

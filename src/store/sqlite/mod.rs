@@ -7,6 +7,7 @@ mod deliveries;
 mod digests;
 mod documents;
 mod export;
+mod inserts;
 mod ledger;
 mod open;
 mod pack_files;

@@ -86,15 +86,11 @@ impl Connection {
         let Some(unsent) = self.unsent.as_mut().filter(|_| !self.has_failed_to_write) else { return };
         let mut write = || {
             while unsent.has_remaining() {
-                let io = Pin::new(&mut self.io);
-                let written = ready!(match [&unsent.first_ref()[..], unsent.last_ref()] {
-                    [all, []] => io.poll_write(cx, all),
-                    pieces => io.poll_write_vectored(cx, &pieces.map(IoSlice::new)),
-                })?;
-                if written == 0 {
-                    return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
+                let pieces = [unsent.first_ref(), unsent.last_ref()].map(|piece| IoSlice::new(piece));
+                match ready!(Pin::new(&mut self.io).poll_write_vectored(cx, &pieces))? {
+                    0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                    written => unsent.advance(written),
                 }
-                unsent.advance(written);
             }
             Pin::new(&mut self.io).poll_flush(cx)
         };

@@ -15,7 +15,7 @@ use tokio::net::{TcpStream, UnixStream};
 use tokio_rustls::TlsConnector;
 use url::{Host, Url};
 
-use super::{Proxy, Trust};
+use super::{Joining, Proxy, Trust};
 use crate::model::is_public_address;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -78,7 +78,7 @@ impl Dialer {
         let (tcp, _) = select_ok(attempts).await?;
         tcp.set_nodelay(true)?;
         SockRef::from(&tcp).set_tcp_keepalive(&KEEPALIVE)?;
-        let mut io: Box<dyn Io> = Box::new(tcp);
+        let mut io: Box<dyn Io> = Box::new(Joining(tcp));
         if let Route::Proxy(proxy) = &self.route {
             io = proxy.tunnel(io, &self.url).await?;
         }

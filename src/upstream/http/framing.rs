@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use bytes::buf::Chain;
 use bytes::{Buf, Bytes, BytesMut};
+use http::header::CONTENT_LENGTH;
 use http::{Method, StatusCode, Uri};
 use httparse::Status;
 
@@ -13,8 +13,6 @@ use crate::upstream::Fault;
 /// For a head, and for any line between a body's chunks.
 const LONGEST_HEAD: usize = 64 * 1024;
 const MOST_HEADERS: usize = 128;
-/// To copy this much behind the head costs less than to write two buffers.
-const LARGEST_JOINED: usize = 8 * 1024;
 pub(super) const LARGEST_PIECE: u64 = 512 * 1024;
 /// A message that crosses a server's close may or may not have arrived, and cannot be sent again. Servers that do
 /// not say when they close do so after 2 seconds (gunicorn) or more.
@@ -46,23 +44,13 @@ pub(super) struct Head {
     pub idle_life: Option<Duration>,
 }
 
-pub(super) fn write_request(
-    verb: &Method,
-    target: &Uri,
-    host: &str,
-    headers: &Headers,
-    content: impl AsRef<[u8]> + Into<Bytes>,
-) -> Chain<Bytes, Bytes> {
-    let (target, size) = (target.path_and_query().map_or("/", |target| target.as_str()), content.as_ref().len());
-    let mut digits = itoa::Buffer::new();
-    let [name, length] =
-        if size == 0 && verb != Method::POST { [""; 2] } else { ["\r\ncontent-length: ", digits.format(size)] };
-    let words = [verb.as_str(), " ", target, " HTTP/1.1\r\nhost: ", host, name, length, "\r\n"].map(str::as_bytes);
-    let joined = if size <= LARGEST_JOINED { content.as_ref() } else { &[] };
-    let pieces = words.into_iter().chain([headers.lines(), b"\r\n", joined]);
-    let mut start = Vec::with_capacity(pieces.clone().map(<[u8]>::len).sum());
-    pieces.for_each(|piece| start.extend_from_slice(piece));
-    Bytes::from(start).chain(if size <= LARGEST_JOINED { Bytes::new() } else { content.into() })
+pub(super) fn write_head(verb: &Method, target: &Uri, host: &str, mut headers: Headers, length: usize) -> Vec<u8> {
+    if length > 0 || verb == Method::POST {
+        headers.add(&CONTENT_LENGTH, itoa::Buffer::new().format(length));
+    }
+    let target = target.path_and_query().map_or("/", |target| target.as_str());
+    let [verb, target, host] = [verb.as_str(), target, host].map(str::as_bytes);
+    [verb, b" ", target, b" HTTP/1.1\r\nhost: ", host, b"\r\n", headers.lines(), b"\r\n"].concat()
 }
 
 /// Takes the head from `received` once it is whole, with any interim answers before it.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use http::header::{HOST, USER_AGENT};
 use http::{HeaderValue, Method, Request, Response, Uri};
 use parking_lot::Mutex;
@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use url::Position;
 
 use super::connection::Connection;
-use super::framing::{LONGEST_IDLE_LIFE, write_request};
+use super::framing::{LONGEST_IDLE_LIFE, write_head};
 use super::{Answer, Body, Dialer, Headers, PRODUCT};
 use crate::upstream::Fault;
 
@@ -36,14 +36,14 @@ impl Client {
     }
 
     /// Sets `sent` once the whole request has left. Redirects are answers like any other.
-    pub fn exchange<'a, C: AsRef<[u8]> + Into<Bytes>>(
+    pub fn exchange<'a>(
         self: &'a Arc<Self>,
         (verb, target): (&Method, &Uri),
-        headers: &Headers,
-        content: C,
+        headers: Headers,
+        content: Bytes,
         sent: &'a AtomicBool,
-    ) -> impl Future<Output = Result<Answer, Fault>> + use<'a, C> {
-        let request = write_request(verb, target, &self.host, headers, content);
+    ) -> impl Future<Output = Result<Answer, Fault>> + use<'a> {
+        let request = Bytes::from(write_head(verb, target, &self.host, headers, content.len())).chain(content);
         async move {
             let connection = match self.take() {
                 Some(connection) => connection,
@@ -59,7 +59,7 @@ impl Client {
         request.headers.remove(HOST);
         request.headers.entry(USER_AGENT).or_insert(HeaderValue::from_static(PRODUCT));
         let Answer { status, headers, body } =
-            self.exchange((&request.method, &request.uri), &Headers::from(&request.headers), content, &sent).await?;
+            self.exchange((&request.method, &request.uri), Headers::from(&request.headers), content, &sent).await?;
         let mut response = Response::new(body);
         (*response.status_mut(), *response.headers_mut()) = (status, headers.to_map());
         Ok(response)
