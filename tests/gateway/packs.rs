@@ -154,3 +154,39 @@ async fn a_damaged_pack_does_not_keep_other_tasks_from_being_erased() {
     assert!(!legate.has_on_disk(&answer_text(&unrelated)));
     legate.ok("tasks erase --caller acme/app").await;
 }
+
+#[tokio::test]
+async fn a_start_with_another_database_or_none_is_refused_and_leaves_the_packs_alone() {
+    on_embedded_store();
+    let agent = Agent::start().await;
+    let (mut legate, app) = front(&agent.url, "").await;
+    legate.ok("backup copy.db").await;
+    let task = app.reread(&app.task(&"large ".repeat(50_000)).await).await;
+    legate.stop(Signal::SIGTERM).await;
+    let (database, aside) = (legate.path("data/legate.db"), legate.path("aside.db"));
+    fs::rename(&database, &aside).unwrap();
+    for _ in 0..2 {
+        assert_has!(legate.fails("serve").await, "holds the tasks of another legate.db");
+    }
+    fs::copy(legate.path("copy.db"), &database).unwrap();
+    assert_has!(legate.fails("serve").await, "holds the tasks of another legate.db");
+    fs::rename(aside, database).unwrap();
+    legate.serve().await;
+    assert_eq!(app.reread(&task).await, task);
+}
+
+#[tokio::test]
+async fn a_missing_file_stops_the_start_until_its_tasks_are_given_up() {
+    on_embedded_store();
+    let agent = Agent::start().await;
+    let (mut legate, app) = front(&agent.url, "").await;
+    let (small, large) = (app.task("small").await, app.task(&"large ".repeat(50_000)).await);
+    legate.stop(Signal::SIGTERM).await;
+    fs::remove_file(legate.path("data/packs/1")).unwrap();
+    assert_has!(legate.fails("serve").await, "packs/1 is missing");
+    fs::write(legate.path("data/packs/1.lost"), "").unwrap();
+    legate.serve().await;
+    assert!(is_gone(&app, &large).await && files(&legate).is_empty());
+    assert_eq!(app.result("ListTasks", json!({"includeArtifacts": true})).await["tasks"], json!([small]));
+    legate.ok("backup copy.db").await;
+}

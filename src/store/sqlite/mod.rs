@@ -10,6 +10,7 @@ mod export;
 mod inserts;
 mod ledger;
 mod open;
+mod pack_check;
 mod pack_files;
 mod packs;
 mod runs;
@@ -233,7 +234,9 @@ impl Store for SqliteStore {
         // Deleted rows linger in free pages, in the unused parts of live ones and in the log. Only a rewrite is sure.
         self.writer
             .alone(|db| {
-                db.execute_batch("VACUUM")?;
+                // Its copy of the whole store must not be in memory.
+                let rewritten = db.execute_batch("PRAGMA temp_store = FILE; VACUUM");
+                db.execute_batch("PRAGMA temp_store = MEMORY").and(rewritten)?;
                 match db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))? {
                     0 => Ok(()),
                     _ => Err(StoreError("a long read, such as a backup, still holds the old log; try again".into())),

@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 
 use super::blocks::{BLOCK, Blocks, clear};
 
+pub(super) const FOLDER: &str = "packs";
 /// A pack's id says where it is: its file's number, its first block there, and how many blocks it has.
 const START_BITS: u32 = 14;
 const LENGTH_BITS: u32 = 20;
@@ -48,21 +49,19 @@ struct Place {
 impl PackFiles {
     /// Removes all that a crash has left between the packs that are `held`.
     pub fn open(data_dir: &Path, held: BTreeSet<i64>) -> io::Result<Self> {
-        let path = data_dir.join("packs");
+        let path = data_dir.join(FOLDER);
         DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
         File::open(data_dir)?.sync_all()?;
-        let last_file = held.last().map_or(0, |id| Place::of(*id).file);
+        let last_file = held.last().map_or(0, |id| file_of(*id));
         let layout = Layout { held, unused: Vec::new(), last_file, next_block: None };
-        for entry in fs::read_dir(&path)? {
-            let entry = entry?;
-            let Ok(number) = entry.file_name().to_string_lossy().parse::<u32>() else { continue };
-            let (mut gaps, mut end) = (Vec::new(), 0);
-            for bytes in layout.held_in(number.into()).map(Place::bytes) {
+        for number in numbers_in(&path)? {
+            let (file, mut gaps, mut end) = (path.join(number.to_string()), Vec::new(), 0);
+            for bytes in layout.held_in(number).map(Place::bytes) {
                 gaps.push(std::mem::replace(&mut end, bytes.end)..bytes.start);
             }
             match end {
-                0 => fs::remove_file(entry.path())?,
-                _ => clear(&entry.path(), gaps.into_iter().chain(Some(end..entry.metadata()?.len())))?,
+                0 => fs::remove_file(file)?,
+                _ => clear(&file, gaps.into_iter().chain(Some(end..file.metadata()?.len())))?,
             }
         }
         Ok(Self { folder: File::open(&path)?, path, layout: layout.into(), removing: Mutex::default() })
@@ -103,17 +102,19 @@ impl PackFiles {
         let _alone = self.removing.lock();
         let mut unused = std::mem::take(&mut self.layout.lock().unused);
         unused.sort_unstable();
-        let mut by_file = unused.chunk_by(|one, other| Place::of(*one).file == Place::of(*other).file);
-        by_file.try_for_each(|ids| self.remove(ids)).inspect_err(|_| self.mark_unused(unused.clone()))
+        let by_file = unused.chunk_by(|one, other| file_of(*one) == file_of(*other));
+        let removed = by_file.map(|ids| self.remove(ids).inspect_err(|_| self.mark_unused(ids.to_vec())));
+        // All are tried, so that one file that fails holds up no other.
+        Vec::from_iter(removed).into_iter().collect()
     }
 
     pub fn name_of(&self, id: i64) -> PathBuf {
-        self.path_of(Place::of(id).file)
+        self.path_of(file_of(id))
     }
 
     /// They are in one file.
     fn remove(&self, ids: &[i64]) -> io::Result<()> {
-        let file = ids.first().map_or(0, |id| Place::of(*id).file);
+        let file = ids.first().map_or(0, |id| file_of(*id));
         let is_empty = self.layout.lock().close_if_empty(file);
         let removed = match is_empty {
             true => fs::remove_file(self.path_of(file)).and_then(|()| self.folder.sync_all()),
@@ -142,6 +143,17 @@ impl PackFiles {
     fn path_of(&self, file: u64) -> PathBuf {
         self.path.join(file.to_string())
     }
+}
+
+pub(super) fn file_of(pack: i64) -> u64 {
+    Place::of(pack).file
+}
+
+/// Those of the files in `folder`, if that is there.
+pub(super) fn numbers_in(folder: &Path) -> io::Result<BTreeSet<u64>> {
+    let entries = if folder.exists() { fs::read_dir(folder)?.collect::<io::Result<_>>()? } else { Vec::new() };
+    let numbers = entries.iter().filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok());
+    Ok(numbers.map(u64::from).collect())
 }
 
 impl Layout {

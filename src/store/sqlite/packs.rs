@@ -14,7 +14,7 @@ use rusqlite::{Connection, OptionalExtension, params};
 
 use super::blocks::Blocks;
 use super::columns::all;
-use super::pack_files::PackFiles;
+use super::pack_files::{FOLDER, PackFiles};
 use super::{FILE_NAME, open};
 use crate::store::batches::Commit;
 use crate::store::{Change, Result, Sealing, StoreError, TaskRecord};
@@ -49,8 +49,7 @@ pub(super) fn packable(commit: &Commit) -> impl Iterator<Item = &TaskRecord> {
 
 impl Packs {
     pub fn open(data_dir: &Path, db: &Connection) -> Result<Self> {
-        let kept = all(db, "SELECT id FROM packs", [], |row| row.get(0))?.into_iter().collect();
-        let files = PackFiles::open(data_dir, kept)?;
+        let files = PackFiles::open(data_dir, super::pack_check::matching_packs(&data_dir.join(FOLDER), db)?)?;
         Ok(Self { files, sealing: Sealing::default(), database: data_dir.join(FILE_NAME) })
     }
 
@@ -106,26 +105,35 @@ impl Packs {
         all(copy, "SELECT id FROM packs", [], |row| row.get(0))?
             .into_iter()
             .try_for_each(|pack| self.dissolve(copy, pack))?;
-        Ok(copy.execute_batch("COMMIT")?)
+        Ok(copy.execute_batch("UPDATE marks SET value = 0 WHERE name = 'owns_packs'; COMMIT")?)
     }
 
     fn dissolve(&self, db: &Connection, pack: i64) -> Result<()> {
-        for (serial, range) in places(db, pack)?.into_iter().rev() {
-            if !db.prepare_cached("SELECT 1 FROM tasks WHERE id = ? AND body = ?")?.exists([serial, pack])? {
-                continue;
-            }
-            match self.read_at(pack, serial, range)? {
-                Some(body) => {
-                    db.prepare_cached("UPDATE tasks SET body = ? WHERE id = ?")?.execute(params![body, serial])?
-                }
-                None => {
-                    db.execute("DELETE FROM deliveries WHERE task = ?", [serial])?;
-                    db.execute("DELETE FROM tasks WHERE id = ?", [serial])?
-                }
-            };
-        }
-        forget(db, pack)
+        dissolve(db, pack, |serial, range| self.read_at(pack, serial, range))
     }
+}
+
+/// Moves the pack's tasks into their rows, and deletes those of which `read` has no body.
+pub(super) fn dissolve(
+    db: &Connection,
+    pack: i64,
+    read: impl Fn(i64, Range<usize>) -> Result<Option<Vec<u8>>>,
+) -> Result<()> {
+    for (serial, range) in places(db, pack)?.into_iter().rev() {
+        if !db.prepare_cached("SELECT 1 FROM tasks WHERE id = ? AND body = ?")?.exists([serial, pack])? {
+            continue;
+        }
+        match read(serial, range)? {
+            Some(body) => {
+                db.prepare_cached("UPDATE tasks SET body = ? WHERE id = ?")?.execute(params![body, serial])?
+            }
+            None => {
+                db.execute("DELETE FROM deliveries WHERE task = ?", [serial])?;
+                db.execute("DELETE FROM tasks WHERE id = ?", [serial])?
+            }
+        };
+    }
+    forget(db, pack)
 }
 
 impl Pack {

@@ -110,7 +110,7 @@ CREATE TABLE marks (
     value ANY NOT NULL
 ) STRICT, WITHOUT ROWID;
 
-INSERT INTO marks VALUES ('first_unbatched_run', 0), ('probes', 0);
+INSERT INTO marks VALUES ('first_unbatched_run', 0), ('probes', 0), ('owns_packs', 0);
 
 CREATE TABLE keys (
     id        TEXT PRIMARY KEY,
