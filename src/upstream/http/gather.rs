@@ -2,8 +2,9 @@
 
 use bytes::Bytes;
 
-/// Past this, room is made only for what has arrived, whatever length was stated.
-const MOST_RESERVED: usize = 1 << 20;
+/// Whatever length was stated, room is made for no more than this, or this many times what has arrived.
+const FIRST_ROOM: usize = 1 << 20;
+const GROWTH: usize = 16;
 
 /// A body of one chunk is not copied. Any other is at once, since each chunk keeps a whole read buffer alive.
 pub struct Gathering {
@@ -32,10 +33,11 @@ impl Gathering {
             self.first = chunk;
             return;
         }
-        if self.joined.is_empty() {
-            self.joined.reserve(self.stated_length.min(MOST_RESERVED));
-            self.joined.extend_from_slice(&std::mem::take(&mut self.first));
+        if self.joined.capacity() < self.held() + chunk.len() {
+            let room = self.stated_length.min(FIRST_ROOM.max(self.held().saturating_mul(GROWTH)));
+            self.joined.reserve_exact(room.saturating_sub(self.joined.len()));
         }
+        self.joined.extend_from_slice(&std::mem::take(&mut self.first));
         self.joined.extend_from_slice(&chunk);
     }
 
