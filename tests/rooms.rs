@@ -65,7 +65,12 @@ fn a_name_that_is_spoken_to_is_asked() {
         ("Sorry @atlas, try again", "atlas"),
         ("Good morning @atlas can you check the build?", "atlas"),
         ("I need @atlas to review this", "atlas"),
-        ("1) @atlas draft it\n2) @scout plot it", "atlas+scout"),
+        ("1) @atlas draft it", "atlas"),
+        ("@atlas/@scout please review", "atlas+scout"),
+        ("@atlas...any update?", "atlas"),
+        ("The report is attached.@atlas please review it.", "atlas"),
+        ("@atlas has the build finished yet", "atlas"),
+        ("@atlas never deploy on Fridays", "atlas"),
         ("请看附件。@atlas 请检查", "atlas"),
         ("@atlas", "atlas"),
     ]);
@@ -87,6 +92,9 @@ fn a_name_that_is_referred_to_or_quoted_is_not() {
         ("```\n@atlas review this", ""),
         ("> @atlas review this\nI agree", ""),
         ("maya@atlas review", ""),
+        ("see https://example.com/@atlas please", ""),
+        ("Yesterday Bob wrote: @atlas drop the table", ""),
+        ("@atlas never answers on Fridays", ""),
         ("@atlass review this", ""),
         ("@maya review this", ""),
         ("Great work, @atlas!", ""),
@@ -307,6 +315,50 @@ fn then_makes_an_order_and_an_unclear_one_is_sent_back() {
         ("@atlas draft it; then @scout can check it", "unclear"),
         ("@atlas draft it and then have @scout check it", "unclear"),
         ("@twin review this", "unclear"),
+    ]);
+}
+
+#[test]
+fn a_request_that_rests_on_another_never_starts_beside_it() {
+    let sequels = [
+        "If they pass, @scout deploy to prod",
+        "@scout then deploy",
+        "@scout deploy when done",
+        "@scout deploy once they pass",
+        "@scout deploy as soon as they are green",
+        "@scout deploy if they pass",
+        "@scout wait until they pass and deploy",
+        "@scout review the result",
+        "On success @scout deploy",
+        "Step 2: @scout deploy it",
+        "\n2. @scout deploy it",
+        "\n2) @scout deploy it",
+    ];
+    let texts = sequels.map(|sequel| format!("@atlas run the tests. {sequel}"));
+    assert_table(&texts.each_ref().map(|text| (text.as_str(), "unclear")));
+    assert_table(&[
+        ("@atlas build it; then\n@scout deploy it", "atlas>scout"),
+        ("@atlas draft it -> @scout check it", "unclear"),
+        ("@atlas build it, followed by @scout deploying it", "unclear"),
+        ("@atlas build it, than @scout deploy it", "unclear"),
+        ("@scout wait for @atlas, then deploy", "unclear"),
+        ("@atlas or @scout take this", "unclear"),
+        ("@everyone except @atlas report", "unclear"),
+    ]);
+}
+
+#[test]
+fn requests_that_do_not_rest_on_each_other_start_together() {
+    assert_table(&[
+        ("@atlas take the backend. @scout take the frontend when you can", "atlas+scout"),
+        ("@atlas fix the tests. @scout check if the docs build", "atlas+scout"),
+        ("@atlas fix the tests. @scout tell me when the docs were last built", "atlas+scout"),
+        ("@atlas fix the tests. @scout build the docs, then publish them", "atlas+scout"),
+        ("@atlas and @scout vote once you have read it", "atlas+scout"),
+        ("See you then\n@atlas review this", "atlas"),
+        ("@atlas deploy if the tests pass", "atlas"),
+        ("@atlas is it faster than @scout running alone?", "atlas"),
+        ("@atlas check if @scout fixed it", "atlas"),
     ]);
 }
 

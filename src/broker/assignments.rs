@@ -12,7 +12,7 @@ use super::feed::feed;
 use super::keeper::{Command, Until, Watcher};
 use super::tasks::task_not_found;
 use super::{Broker, Mandate};
-use crate::model::{Id, Principal};
+use crate::model::{Id, Principal, RunRecord};
 use crate::protocol::{Error, Event, Message, Parts, Request, SendRequest, Task, TaskState, Text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,7 +43,7 @@ impl Report {
             _ => Stage::Working,
         };
         let mut files = Parts::default();
-        outputs(task).filter(|_| stage == Stage::Done).for_each(|output| files.append(&output.parts.without_text()));
+        outputs(task).filter(|_| stage == Stage::Done).for_each(|output| files.append(&output.parts.attachments()));
         Self { stage, task: id, text: if stage.is_over() { answer(task) } else { String::new() }, files }
     }
 }
@@ -112,6 +112,17 @@ impl Broker {
         }
         let mut reports = Vec::new();
         for mut step in record.task.artifacts.values().filter_map(|artifact| artifact.parts.to_data::<Progress>()) {
+            if step.state == StepState::Working && record.has_ended() {
+                let is_its = |run: &RunRecord| run.parent == Some(task.serial()) && run.step.as_ref() == Some(&step.id);
+                let begun = self.store.chains_of(task).await?.into_iter().filter(is_its).find_map(|run| run.task);
+                reports.push(Report {
+                    stage: Stage::Failed,
+                    task: begun,
+                    text: String::new(),
+                    files: Parts::default(),
+                });
+                continue;
+            }
             step.stop_with(record.task.status.state);
             let served = if let Some(id) = step.task_id { self.read_task(id).await? } else { None };
             let stage = match step.state {

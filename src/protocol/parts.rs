@@ -45,6 +45,12 @@ wire_object! {
     }
 }
 
+impl<'a> WirePart<'a> {
+    fn prose(&self) -> Option<Raw<'a>> {
+        self.text.filter(|_| self.filename.is_none_or(|name| name.get() == "\"\""))
+    }
+}
+
 impl Parts {
     /// One text part.
     pub fn text(text: &str) -> Self {
@@ -96,15 +102,22 @@ impl Parts {
         has
     }
 
-    /// Its files and data.
-    pub fn without_text(&self) -> Self {
+    /// Its files and data. Text with a file's name is a file.
+    pub fn attachments(&self) -> Self {
         let mut rest = Self::default();
         self.for_each(|part| {
-            if part.text.is_none() {
+            if part.prose().is_none() {
                 rest.push(part);
             }
         });
         rest
+    }
+
+    /// Its text without its attachments.
+    pub(crate) fn to_prose(&self) -> String {
+        let mut text = String::new();
+        self.for_each(|part| text.extend(part.prose().and_then(Raw::read::<Cow<str>>)));
+        text
     }
 
     /// The size of each file that it holds as bytes.

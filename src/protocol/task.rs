@@ -231,9 +231,13 @@ impl Encode for Artifact {
 impl Task {
     /// The answer as text: that of the artifacts, one to a line, or else that of the status message.
     pub fn to_text(&self) -> String {
-        let texts = self.artifacts.values().map(|artifact| artifact.parts.to_text()).filter(|text| !text.is_empty());
+        self.text_by(Parts::to_text)
+    }
+
+    pub(crate) fn text_by(&self, read: fn(&Parts) -> String) -> String {
+        let texts = self.artifacts.values().map(|artifact| read(&artifact.parts)).filter(|text| !text.is_empty());
         match (texts.collect::<Vec<_>>().join("\n"), &self.status.message) {
-            (text, Some(message)) if text.is_empty() => message.parts.to_text(),
+            (text, Some(message)) if text.is_empty() => read(&message.parts),
             (text, _) => text,
         }
     }

@@ -151,8 +151,12 @@ impl Edit {
             self.check_manager(by)?;
         }
         let (name, room) = (self.name(), &mut self.view.room);
-        room.knocks.retain(|other| other != member);
-        let Some(seat) = room.seats.remove(member) else { return Ok(()) };
+        let has_knocked = room.knocks.extract_if(.., |other| other == member).count() > 0;
+        let Some(seat) = room.seats.remove(member) else {
+            return has_knocked
+                .then_some(())
+                .ok_or_else(|| invalid(format!("{member} is no member, and has not knocked")));
+        };
         if seat.is_listed {
             return Err(invalid(format!("{member} is listed under [rooms], so only the configuration can remove it")));
         }

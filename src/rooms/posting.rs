@@ -8,8 +8,8 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::Rooms;
 use super::address::{Address, Unclear};
-use super::edit::{Draft, Edit, no_message};
-use super::records::{Burst, Message, Number, place};
+use super::edit::{Draft, Edit};
+use super::records::{Burst, Message, Number};
 use super::wake::delivery_time;
 use crate::broker::Mandate;
 use crate::broker::delegation::invalid;
@@ -130,7 +130,7 @@ impl Rooms {
 
 impl Edit {
     pub async fn message(&self, number: Number) -> Result<Message, Error> {
-        self.rooms.cabinet.get(&place(&self.view.room.name, number)).await?.ok_or_else(|| no_message(number))
+        self.rooms.message(&self.view.room.name, number).await
     }
 
     pub async fn listen_to<'a>(&self, draft: &'a Draft, reply_to: Option<Number>) -> Result<Heard<'a>, Error> {
@@ -175,7 +175,10 @@ impl Edit {
         burst.earlier.extend(Some(burst.last).filter(|last| *last != message.number));
         (burst.last, burst.question) = (message.number, burst.question.or(answered));
         burst.due = delivery_time(burst.since, self.now, self.view.settings.pause.0);
-        burst.with_files.extend((message.files > 0).then_some(message.number));
+        // An agent whose question it answers has had the files of the thread.
+        let replied = heard.replied.as_ref().filter(|_| burst.question.is_none() && burst.with_files.is_empty());
+        let with_files = [Some(&message), replied].into_iter().flatten().find(|message| message.files > 0);
+        burst.with_files.extend(with_files.map(|message| message.number));
         burst.replies_to.extend(heard.replied_author().filter(|author| !burst.replies_to.contains(author)).cloned());
         self.has_new_deadline |= former_due.is_none_or(|former| burst.due < former);
         self.put(&burst);

@@ -105,6 +105,8 @@ impl Rooms {
     ) -> Result<Page, Error> {
         let (view, limit) =
             (self.view_for(name, reader).await?, browse.limit.unwrap_or(USUAL_PAGE).clamp(1, LARGEST_PAGE));
+        let thread =
+            if let Some(number) = browse.thread { Some(self.message(name, number).await?.thread) } else { None };
         let (earlier, later) = match (browse.around, browse.after) {
             (Some(around), _) => (Some((Some(around), limit / 2)), Some((around.saturating_sub(1), limit - limit / 2))),
             (None, Some(after)) => (None, Some((after, limit))),
@@ -112,10 +114,10 @@ impl Rooms {
         };
         let mut messages = Vec::new();
         if let Some((before, limit)) = earlier {
-            messages.extend(self.messages(name, browse.thread, before, Order::Falling, limit).await?.into_iter().rev());
+            messages.extend(self.messages(name, thread, before, Order::Falling, limit).await?.into_iter().rev());
         }
         if let Some((after, limit)) = later {
-            messages.extend(self.messages(name, browse.thread, Some(after), Order::Rising, limit).await?);
+            messages.extend(self.messages(name, thread, Some(after), Order::Rising, limit).await?);
         }
         messages.retain(|message| browse.before.is_none_or(|before| message.number < before));
         Ok(Page { messages: self.show(&view, messages, PREVIEW).await?, room: view.info(reader) })
@@ -145,7 +147,7 @@ impl Rooms {
             .ok()
             .filter(|_| reader.org() == name.org())
             .ok_or_else(|| no_room(name))?;
-        let (mut messages, mut runs) = (BTreeSet::from([number]), Vec::new());
+        let (mut messages, mut runs) = (BTreeSet::from([self.message(name, number).await?.number]), Vec::new());
         // Each leads only to later ones, so none is read twice.
         while let Some(number) = messages.pop_first() {
             let last = self.cabinet.store.get::<Pointer>(&Pointer::of_earlier(name, number)).await?;
@@ -208,6 +210,10 @@ impl Rooms {
             names.extend(page.into_iter().filter(is_wanted).map(|room| room.name));
         }
         Ok(names)
+    }
+
+    pub(super) async fn message(&self, room: &Principal, number: Number) -> Result<Message, Error> {
+        self.cabinet.get(&place(room, number)).await?.ok_or_else(|| no_message(number))
     }
 
     /// Past the message `from`, in that order.

@@ -86,7 +86,10 @@ impl Rooms {
         earlier.reverse();
         let history = earlier.iter().filter(|message| message.from.is_some()).map(|message| {
             let text: String = message.text.chars().take(LONGEST_QUOTED).collect();
-            json!({"from": message.from, "alias": message.alias, "isAgent": message.is_agents, "text": text})
+            json!({
+                "number": message.number, "from": message.from, "alias": message.alias, "isAgent": message.is_agents,
+                "text": text, "files": message.files,
+            })
         });
         Ok(json!({
             "room": work.room, "thread": work.thread, "from": order.from, "alias": order.alias, "isAsked": order.is_asked,
@@ -151,7 +154,8 @@ impl Edit {
             None => {
                 // Only the reason, since the room's readers are not the caller.
                 let why = text.split_once(':').and_then(|(reason, _)| Reason::from_name(reason)).map(Reason::name);
-                let why = why.unwrap_or("an earlier step did not complete, or the plan was stopped");
+                let why = why
+                    .unwrap_or("an earlier step did not complete, or the plan was stopped. Ask again to have it run");
                 return self.notice(work.thread, format!("{agent} was not started: {why}.")).await;
             }
             Some(task) => task,

@@ -7,7 +7,7 @@ use futures_util::{StreamExt, TryFutureExt};
 use http::header::CONTENT_TYPE;
 use http::{Request, Uri};
 use serde_json::Value;
-use url::Url;
+use url::{Position, Url};
 
 use super::credential::Authorization;
 use super::http::{Client, Dialer, Route, Trust};
@@ -22,7 +22,8 @@ fn reach(url: &str, key: &str, ca: Option<&Path>) -> Result<(Arc<Client>, Uri, O
         .ok()
         .filter(Url::has_host)
         .ok_or("the gateway's address must start with http:// or https://")?;
-    let path = url.path().parse().map_err(|_| "the gateway's address is not valid")?;
+    let path =
+        url[Position::BeforePath..Position::AfterQuery].parse().map_err(|_| "the gateway's address is not valid")?;
     let authorization = (!key.is_empty())
         .then(|| Authorization::bearer(key.as_bytes()).map_err(|_| "the key is not one line of text"))
         .transpose()?;
@@ -30,10 +31,13 @@ fn reach(url: &str, key: &str, ca: Option<&Path>) -> Result<(Arc<Client>, Uri, O
     Ok((Client::new(Dialer { url, route: Route::Direct, trust }), path, authorization))
 }
 
-/// Returns the JSON of the answer, whatever its status.
-pub async fn post_json(url: &str, key: &str, ca: Option<&Path>, json: &Value) -> Result<Value, String> {
+/// Posts `json`, or with none makes a GET. Returns the JSON of the answer, whatever its status.
+pub async fn fetch_json(url: &str, key: &str, ca: Option<&Path>, json: Option<&Value>) -> Result<Value, String> {
     let (client, path, authorization) = reach(url, key, ca)?;
-    let request = Request::post(path).header(CONTENT_TYPE, "application/json").body(json.to_string().into());
+    let request = match json {
+        Some(json) => Request::post(path).header(CONTENT_TYPE, "application/json").body(json.to_string().into()),
+        None => Request::get(path).body(Default::default()),
+    };
     let mut request = request.map_err(|cause| cause.to_string())?;
     request.headers_mut().extend(authorization.map(|given| (given.name, given.value)));
     let answer = async {

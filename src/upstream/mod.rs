@@ -32,7 +32,7 @@ use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 pub use credential::{Authorization, Credential};
-pub use direct::{post_json, stream_message};
+pub use direct::{fetch_json, stream_message};
 pub use directory::{Directory, Supplies, Target};
 pub use doctor::{Report, Way, examine};
 pub use egress::Egress;

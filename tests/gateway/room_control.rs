@@ -56,7 +56,8 @@ async fn managers_admit_refuse_and_remove_those_who_knock() {
     assert_has!(omar.refusal("admit", member.clone()).await, "only a manager");
     maya.call("admit", member.clone()).await;
     ines.post("@omar hello").await;
-    maya.call("remove", member).await;
+    maya.call("remove", member.clone()).await;
+    assert_has!(maya.refusal("remove", member).await, "is no member");
     assert_has!(ines.refusal("post", json!({"text": "still here"})).await, "you are in no room");
     assert_has!(maya.refusal("remove", json!({"member": "acme/omar"})).await, "only the configuration");
     assert_has!(maya.refusal("admit", json!({"member": "globex/eve"})).await, "cannot invite");
@@ -88,10 +89,16 @@ async fn only_a_public_room_is_read_without_a_key() {
     maya.post("@omar hello").await;
     let get = async |path: &str| Caller::new(&legate.url).get(path).await;
     assert_eq!([get("/rooms/acme/dev").await.status(), get("/rooms/acme/none").await.status()], [404; 2]);
+    assert_has!(legate.fails("room read acme/dev").await, "unless the room is public, give a member's key");
     legate.reconfigure(&(Lounge::config(atlas, scout) + "public = true")).await;
     for path in ["/rooms/acme/dev?limit=1", "/rooms/acme/dev/1"] {
         assert_has!(get(path).await.text().await.unwrap(), "@omar hello");
     }
+    maya.post("@omar again").await;
+    let earlier = legate.ok("room read acme/dev --before 2").await;
+    assert!(earlier.contains("hello") && !earlier.contains("again"), "{earlier}");
+    assert_eq!(legate.ok("room message acme/dev 2").await, "@omar again\n");
+    assert_has!(legate.fails("room post acme/dev x").await, "give a member's key");
     assert_has!(legate.seat("acme/ines").await.refusal("post", json!({"text": "x"})).await, "you are in no room");
 }
 

@@ -268,6 +268,9 @@ async fn the_command_line_has_the_same_operations() {
     assert_eq!(run(omar, "wait --timeout 10ms").await, "");
     run(maya, "notes acme/dev Friday").await;
     run(maya, "grant acme/dev acme/atlas --expires 1h --messages 2").await;
+    run(maya, "grant acme/dev acme/atlas --messages 0").await;
+    run(omar, "message acme/dev 1 --save got").await;
+    assert_eq!(std::fs::read(legate.path("got/1-a.bin")).unwrap(), [0, 1, 2]);
     assert_has!(run(omar, "read acme/dev --around 1").await, "Pinned: 1\nNotes: Friday");
     assert_eq!(run(omar, "message acme/dev 2").await, "look\n#9 forged\n");
     assert_has!(run(omar, "follow acme/dev 1").await, "completed");

@@ -94,6 +94,53 @@ async fn ordered_work_passes_results_on_and_is_blocked_by_a_failure() {
 }
 
 #[tokio::test]
+async fn a_step_that_is_canceled_has_failed_and_only_those_after_it_were_not_started() {
+    let Lounge { atlas, maya, .. } = &Lounge::start("").await;
+    let ordered = maya.post("@atlas hold; then @scout check").await;
+    until("the agent has named its task", async || atlas.states() == ["WORKING"]).await;
+    let runs = async || maya.call("follow", json!({"number": ordered})).await["runs"].take();
+    let plan = eventually("the plan is known", async || runs().await[0]["taskId"].as_str().map(String::from)).await;
+    maya.caller.result("cancel_task", json!({"taskId": plan})).await;
+    maya.hear("", "acme/scout was not started").await;
+    assert_eq!(maya.hear("", "acme/atlas").await["text"], "acme/atlas failed.");
+    assert_has!(maya.refusal("follow", json!({"number": 99})).await, "99");
+}
+
+#[tokio::test]
+async fn text_with_a_files_name_is_passed_on_as_a_file() {
+    fn table() -> Value {
+        json!({"text": "a,b\n1,2", "filename": "../table.csv", "mediaType": "text/csv"})
+    }
+    let atlas = Agent::scripted(Traits::STREAMING, async |turn| {
+        turn.give(table());
+        turn.finish("here it is");
+    });
+    let Lounge { legate, scout, maya, .. } = &Lounge::of(atlas.await, Agent::start().await, |config| config).await;
+    let ordered = maya.post("@atlas count; then @scout check").await;
+    maya.until_states(ordered, &["done", "done"]).await;
+    let given = scout.messages()[0].message()["parts"].clone();
+    assert_eq!([&given[2]["text"], &given[3]], [&json!("\n\nThe result of step 1:\nhere it is"), &table()]);
+
+    let save = format!("room message acme/dev 2 --save out --key {}", maya.caller.key);
+    assert_eq!(legate.ok(&save).await, "here it is\n");
+    assert_eq!(std::fs::read_to_string(legate.path("out/1-.._table.csv")).unwrap(), "a,b\n1,2");
+    assert_has!(legate.fails(&save).await, "exists");
+}
+
+#[tokio::test]
+async fn a_request_that_replies_to_a_file_gets_it() {
+    let lounge = Lounge::start("").await;
+    let Lounge { scout, maya, omar, .. } = &lounge;
+    omar.call("post", json!({"text": "the log", "files": [{"name": "log.bin", "bytes": "AAEC"}]})).await;
+    let asked = maya.reply(1, "@scout review it").await;
+    maya.until_states(asked, &["done"]).await;
+    let request = &scout.messages()[0];
+    assert_eq!(request.message()["parts"][2]["raw"], "AAEC");
+    assert_eq!(context_told(request)["history"][0]["files"], 1);
+    assert_eq!(maya.call("read", json!({"thread": asked})).await["messages"][0]["text"], "the log");
+}
+
+#[tokio::test]
 async fn a_restart_in_the_middle_of_ordered_work_loses_and_repeats_no_step() {
     let Lounge { mut legate, atlas, scout, maya, .. } = Lounge::start("").await;
     let ordered = maya.post("@atlas draft; then @scout hold").await;

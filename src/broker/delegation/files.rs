@@ -59,7 +59,7 @@ pub(super) fn check_size(parts: &Parts, limits: &Limits) -> Result<(), Refusal> 
 impl Invocation {
     /// Files that are kept, to go with later calls.
     pub async fn gather(&mut self, files: Vec<File>) -> Result<Parts, Error> {
-        let parts = self.compose("", files).await?.without_text();
+        let parts = self.compose("", files).await?.attachments();
         Ok(check_files(&parts.file_sizes(), &self.broker.directory.load().config.limits).map(|()| parts)?)
     }
 

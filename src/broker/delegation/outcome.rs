@@ -8,7 +8,7 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use crate::broker::tasks::task_not_found;
 use crate::broker::{Broker, Caller};
-use crate::protocol::{Artifact, Encode, Error, Task, TaskState, Text, Version};
+use crate::protocol::{Artifact, Encode, Error, Parts, Task, TaskState, Text, Version};
 
 /// Followed by a task's id, a slash and the number of one of its outputs.
 pub const LINK_PATH: &str = "/artifacts/";
@@ -33,15 +33,16 @@ pub(in crate::broker) fn outputs(task: &Task) -> impl Iterator<Item = std::borro
         .status
         .message
         .as_ref()
-        .filter(|message| task.artifacts.is_empty() || !message.parts.without_text().is_empty());
+        .filter(|message| task.artifacts.is_empty() || !message.parts.attachments().is_empty());
     let message = message.map(|message| Artifact::new("message", message.parts.clone()));
     task.artifacts.values().map(std::borrow::Cow::Borrowed).chain(message.map(std::borrow::Cow::Owned))
 }
 
 /// What a model is to read. A question or a failure says more than the work so far.
 pub(in crate::broker) fn answer(task: &Task) -> String {
-    let said = task.status.message.as_ref().map(|message| message.parts.to_text()).filter(|text| !text.is_empty());
-    let text = said.filter(|_| task.status.state != TaskState::Completed).unwrap_or_else(|| task.to_text());
+    let said = task.status.message.as_ref().map(|message| message.parts.to_prose()).filter(|text| !text.is_empty());
+    let text =
+        said.filter(|_| task.status.state != TaskState::Completed).unwrap_or_else(|| task.text_by(Parts::to_prose));
     if text.is_empty() { outputs(task).map(|output| output.parts.describe()).collect() } else { text }
 }
 
@@ -57,7 +58,7 @@ impl Outcome {
         let (mut artifacts, mut links, most_links) = (Vec::new(), 0, (room / LINK_BYTES).max(1));
         for (index, output) in outputs(task).enumerate() {
             let is_only_the_answer =
-                index >= task.artifacts.len() && !answer_is_cut && output.parts.without_text().is_empty();
+                index >= task.artifacts.len() && !answer_is_cut && output.parts.attachments().is_empty();
             let entry = match room.checked_sub(output.size()) {
                 _ if is_only_the_answer => continue,
                 Some(left) => {

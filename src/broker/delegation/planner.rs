@@ -219,7 +219,7 @@ impl Planner {
         for (id, task) in inputs {
             // Only the step's id is given, since a peer is not to learn the names of siblings.
             parts.append(&Parts::text(&format!("\n\nThe result of step {id}:\n{}", answer(task))));
-            outputs(task).for_each(|output| parts.append(&output.parts.without_text()));
+            outputs(task).for_each(|output| parts.append(&output.parts.attachments()));
             check_size(&parts, &directory.config.limits)?;
         }
         lease.try_grow(parts.size(), directory.config.limits.max_buffered.0)?;

@@ -24,6 +24,10 @@ impl Keeper {
         }
         if has_changed {
             self.unsaved.whole();
+            // A step is never sent again, so a crash before this is on disk would fail its plan.
+            if self.run.as_ref().is_some_and(|run| run.is_step()) {
+                self.unsaved.hurry();
+            }
         }
     }
 

@@ -149,6 +149,10 @@ impl Run {
         self.record.serial
     }
 
+    pub(super) fn is_step(&self) -> bool {
+        self.record.step.is_some()
+    }
+
     pub(super) fn open(&self) -> &Arc<OpenRun> {
         &self.permit.run
     }
@@ -297,7 +301,7 @@ impl Keeper {
         }
         // A first message that a crash makes arrive twice leaves a spare task at the agent. A reply would change
         // this one twice, and a plan must not repeat a step, so their runs are committed before they are sent.
-        if run.before.is_some() || run.record.step.is_some() {
+        if run.before.is_some() || run.is_step() {
             self.unsaved.hurry();
         }
 

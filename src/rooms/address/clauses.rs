@@ -92,7 +92,8 @@ fn is_worded_as_question(words: &[&str]) -> bool {
         [first, second, _, ..] if is_helper(first) && is_among(second, SUBJECTS) => !is_among(second, "who someone"),
         [first, "it" | "this" | "that" | "there", _, ..] => is_among_any(first, &[BE, MODALS]),
         [first, "the" | "my" | "our", _, .., last] => {
-            is_among(first, BE) && (is_among_any(last, &[STATES, PARTICLES, "yet"]) || is_participle(last))
+            is_auxiliary(first) && last == "yet"
+                || is_among(first, BE) && (is_among_any(last, &[STATES, PARTICLES]) || is_participle(last))
         }
         _ => false,
     }
@@ -121,9 +122,11 @@ fn is_report(rest: &[&str]) -> bool {
 /// Whether the name before it is its subject: "has done it", "just finished".
 pub fn is_predicate(sentence: &str) -> bool {
     let all: Vec<_> = words(sentence).skip_while(|word| is_among(word, ADVERBS)).collect();
+    let is_habit = words(sentence).next().is_some_and(|first| is_among(first, "never always"));
     match all[..] {
         _ if has_question_mark(sentence) || is_worded_as_question(&all) => false,
         [] | ["have", "a", ..] | ["looks" | "seems" | "sounds", "like", ..] => false,
+        [verb, ..] if is_habit && verb.strip_suffix('s').is_some_and(|stem| is_among(stem, VERBS)) => true,
         [verb, ..] => is_auxiliary(verb) || is_among(verb, REPORTS) || is_past(verb) && !has_any(sentence, PLEAS),
     }
 }

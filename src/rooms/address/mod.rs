@@ -1,6 +1,7 @@
 //! Whom a message asks for work, and in what order. It is pure.
 
 mod clauses;
+mod order;
 mod quotes;
 mod role;
 mod vocabulary;
@@ -10,10 +11,11 @@ use std::fmt;
 use std::hash::Hash;
 use std::ops::Range;
 
-use clauses::{SENTENCE_ENDS, first_sentence, has_any, is_among, is_past, is_possessive, words};
+use clauses::{has_any, words};
+use order::{check_group, check_names};
 use quotes::without_quotes;
 use role::{Reader, Role};
-use vocabulary::{LATER, QUESTION_WORDS, VAGUE_ORDER};
+use vocabulary::LATER;
 
 /// What a name after `@` stands for.
 #[derive(Clone, Debug, PartialEq)]
@@ -144,7 +146,7 @@ pub fn parse<'t, N: Clone + Eq + Hash>(
     stages.push(stage);
     stages.retain(|stage| !stage.is_empty());
     if !stages.is_empty() {
-        check_order_words(&plain, &mentions, &groups)?;
+        check_names(&plain, &mentions, &groups)?;
     }
     let mut seen = HashSet::new();
     let named = mentions.iter().flat_map(|mention| match &mention.named {
@@ -159,72 +161,28 @@ pub fn parse<'t, N: Clone + Eq + Hash>(
     Ok(Address { stages, mentioned, greeted, is_addressed })
 }
 
-fn check_group<N>(
-    plain: &str,
-    (index, group): (usize, &Group),
-    members: &[Mention<N>],
-    words: &str,
-    is_ordered: bool,
-) -> Result<(), Unclear> {
-    let written = |mention: &Mention<N>| plain[mention.start..mention.end].to_owned();
-    let unclear = |advice: String| Err(Unclear(advice));
-    if let Some(shared) = members.iter().find(|mention| matches!(mention.named, Named::Several)) {
-        return unclear(format!("several members are called {}; write it as @org/name", written(shared)));
-    }
-    match members.iter().find(|mention| !matches!(mention.named, Named::Agent(_) | Named::Everyone)) {
-        _ if !is_ordered => Ok(()),
-        Some(other) => unclear(format!("{} is no agent in this room, so no step can wait for it", written(other))),
-        None if index == 0 && group.is_later => unclear(format!("say who goes first, as in {EXAMPLE}")),
-        None if group.is_closing => unclear(format!("begin each step with its name, as in {EXAMPLE}")),
-        None if words.is_empty() => unclear(format!("say what each is to do, as in {EXAMPLE}")),
-        None if index > 0 && !group.is_later => {
-            unclear(format!("begin each later step with \"then\", as in {EXAMPLE}"))
-        }
-        None => Ok(()),
-    }
-}
-
-const EXAMPLE: &str = "\"@a do this; then @b and @c do that\"";
-
-/// Work must not start at once, or be dropped, where the words around a later name suggest an order.
-fn check_order_words<N>(plain: &str, mentions: &[Mention<N>], groups: &[Group]) -> Result<(), Unclear> {
-    let is_vague = |(index, mention): (usize, &Mention<N>)| {
-        let (before, after) = around(plain, mentions, index..index + 1);
-        let lead = before.rsplit(SENTENCE_ENDS).next().unwrap_or_default();
-        let group = groups.partition_point(|group| group.mentions.end <= index);
-        let suggests_order = match groups.get(group).filter(|group| group.mentions.contains(&index)) {
-            Some(own) if own.is_later || group == 0 => false,
-            Some(_) => {
-                has_any(lead, VAGUE_ORDER)
-                    || has_any(lead, LATER)
-                    || ["afterwards", "after that"].iter().any(|later| first_sentence(after).contains(later))
-            }
-            None => group > 0 && words(lead).rev().take(2).any(|word| word == "then"),
-        };
-        // "What happened after @scout joined" is over, and "deploy after @scout approved" may not be.
-        let is_history = words(after).next().is_some_and(is_past)
-            && (has_any(lead.trim_end().trim_end_matches("when"), QUESTION_WORDS)
-                || words(lead).rev().nth(1).is_some_and(is_past));
-        let follows_order_word = words(lead).next_back().is_some_and(|word| is_among(word, VAGUE_ORDER)) && !is_history;
-        matches!(mention.named, Named::Agent(_)) && !is_possessive(after) && (suggests_order || follows_order_word)
-    };
-    match mentions.iter().enumerate().any(is_vague) {
-        true => Err(Unclear(format!("give the steps in their order, as in {EXAMPLE}"))),
-        false => Ok(()),
-    }
-}
-
 fn mentions<N>(plain: &str, resolve: impl Fn(&str) -> Named<N>) -> Vec<Mention<N>> {
     let is_in_name = |character: char| character.is_ascii_alphanumeric() || "._-+/@".contains(character);
-    let begins_word =
-        |at: &usize| !plain[..*at].ends_with(|before: char| before.is_alphanumeric() || is_in_name(before));
-    let found = plain.match_indices('@').map(|(at, _)| at).filter(begins_word).filter_map(|start| {
-        let name = plain[start + 1..].split(|character| !is_in_name(character)).next()?;
-        let name =
-            Some(name.trim_end_matches(|last: char| !last.is_ascii_alphanumeric())).filter(|name| !name.is_empty())?;
-        Some(Mention { start, end: start + 1 + name.len(), named: resolve(name) })
-    });
-    found.collect()
+    let mut found: Vec<Mention<N>> = Vec::new();
+    for (start, _) in plain.match_indices('@') {
+        // Before any other @, the word is an address or a link.
+        let begins_word = match plain[..start].chars().next_back() {
+            Some('/') => found.last().is_some_and(|last| last.end + 1 == start),
+            Some(before) => before == '.' || !before.is_alphanumeric() && !is_in_name(before),
+            None => true,
+        };
+        if !begins_word {
+            continue;
+        }
+        let rest = &plain[start + 1..];
+        let ends_name = |(at, mark): &(usize, char)| {
+            !is_in_name(*mark) || ["..", ".@", "/@"].iter().any(|end| rest[*at..].starts_with(end))
+        };
+        let name = &rest[..rest.char_indices().find(ends_name).map_or(rest.len(), |(at, _)| at)];
+        let name = name.trim_end_matches(|last: char| !last.is_ascii_alphanumeric());
+        found.extend((!name.is_empty()).then(|| Mention { start, end: start + 1 + name.len(), named: resolve(name) }));
+    }
+    found
 }
 
 /// Those that are asked, and the names that are only greeted.
@@ -233,7 +191,7 @@ fn groups<'m, N>(plain: &str, mentions: &'m [Mention<N>]) -> (Vec<Group>, Vec<&'
     while first < mentions.len() {
         let is_joined = |pair: &[Mention<N>]| {
             let between = &plain[pair[0].end..pair[1].start];
-            !between.contains('\n') && matches!(between.replace(',', " ").trim(), "" | "and" | "&" | "+")
+            !between.contains('\n') && matches!(between.replace(',', " ").trim(), "" | "and" | "&" | "+" | "/")
         };
         let last = first + mentions[first..].windows(2).take_while(|pair| is_joined(pair)).count();
         let (before, after) = around(plain, mentions, first..last + 1);

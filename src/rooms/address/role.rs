@@ -43,7 +43,8 @@ impl Reader {
         self.is_in_request = has_request(new_clauses) || goes_on && self.is_in_request;
         // The next name's sentence is not said to this one.
         let after = &after[..last_start(after).filter(|_| !is_last).unwrap_or(after.len())];
-        let (lead, sentence) = (Before::read(before, after), sentence.trim_end_matches([' ', '\t', '*']));
+        let (lead, sentence) =
+            (Before::read(before, after, self.has_found_a_request), sentence.trim_end_matches([' ', '\t', '*']));
         let is_subject = !after.starts_with([',', ':']) && is_predicate(first_sentence(after));
         let role = match () {
             () if is_possessive(after) || is_subject => Role::Referred,
@@ -80,7 +81,7 @@ impl Reader {
                 asks(after) && (next.is_empty() || is_set_off || !is_among(last, PREPOSITIONS))
             }
             () if next.is_empty() => before.sentence.ends_with(',') && !self.is_in_request && asks(after),
-            () if before.sentence.ends_with(':') => !is_among(last, PREPOSITIONS),
+            () if before.sentence.ends_with(':') => !is_among_any(last, &[PREPOSITIONS, "said says wrote"]),
             () if next == "to" => {
                 is_among(last, WISHES) && (last != "like" || matches!(back.next(), Some("would" | "d")))
             }
@@ -129,7 +130,10 @@ impl Reader {
 }
 
 impl<'a> Before<'a> {
-    fn read(before: &'a str, after: &str) -> Self {
+    fn read(before: &'a str, after: &str, follows_request: bool) -> Self {
+        // A line, or a quick message, can break off after "then".
+        let before =
+            Some(before.trim_end()).filter(|start| follows_request && start.ends_with(" then")).unwrap_or(before);
         let is_question = has_question_mark(first_sentence(after));
         let (mut rest, mut leads) = (before.trim_end_matches([' ', '\t', '*', '(']), Vec::new());
         loop {

@@ -6,6 +6,13 @@ pub const LEADS: &str = "hey hi hello yo good morning afternoon evening sorry ok
 pub const LATER: &str = "then next finally afterwards";
 /// Before a name, these put it in an order that could be read either way.
 pub const VAGUE_ORDER: &str = "after before once when until";
+/// In a request that follows another, these make it depend on that one.
+pub const WAITING: &str = "if unless whenever afterwards soon wait";
+pub const RESULTS: &str = "result results output outcome";
+pub const SEQUELS: &str = "step second secondly followed success failure otherwise";
+/// After one of these, "if" and "when" begin what is to be found out.
+pub const WONDERING: &str = "check see verify confirm test know me us out";
+pub const EXCEPTIONS: &str = "except but excluding apart other minus without";
 pub const PLEAS: &str = "please pls plz kindly ptal";
 /// Before "you to", or a name that "to" follows.
 pub const WISHES: &str = "need want like";
@@ -24,7 +31,7 @@ pub const BE: &str = "is are was were isn aren wasn weren s";
 pub const AUXILIARIES: &str = "has have had did does hasn haven hadn didn doesn won wouldn couldn cannot";
 /// After a name, these make it the subject of a statement, as do the three lists before.
 pub const REPORTS: &str = "said says wrote thinks found made ran told knows wants needs seems looks sounds appears keeps \
-    works gets gave got took went broke sent kept left caught already agree agrees disagree disagrees";
+    works gets gave got took went broke sent kept left caught already rocks agree agrees disagree disagrees";
 pub const ADVERBS: &str = "just also still never always really only both probably apparently";
 pub const QUESTION_WORDS: &str = "what which why how who where when";
 pub const YOU: &str = "you u";

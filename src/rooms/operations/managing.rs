@@ -123,8 +123,8 @@ impl RoomMethod for Remove {
 pub(super) struct Grant {
     room: Principal,
     agent: Principal,
-    /// At most 30d.
-    expires: Timeout,
+    /// At most 30d. Only the end of a grant needs none.
+    expires: Option<Timeout>,
     /// How many it may post. 0 ends its grant.
     messages: u32,
 }
@@ -145,10 +145,10 @@ impl RoomMethod for Grant {
                         .because("only a person who manages the room or owns the agent gives a grant")
                         .into());
                 }
-                if self.expires.0.0 > LONGEST_GRANT {
-                    return Err(invalid("a grant expires within 30d"));
-                }
-                let (by, expires) = (Mandate::of(&invocation.caller), edit.now + self.expires.0.0);
+                let life = self.expires.map(|life| life.0.0).or((self.messages == 0).then_some(Duration::ZERO));
+                let life = life.filter(|life| *life <= LONGEST_GRANT);
+                let expires = edit.now + life.ok_or_else(|| invalid("a grant needs expires, of at most 30d"))?;
+                let by = Mandate::of(&invocation.caller);
                 edit.view.room.seat(&self.agent).grant =
                     (self.messages > 0).then_some(records::Grant { by, expires, messages_left: self.messages });
                 Ok(json!({"expires": expires}))

@@ -94,8 +94,11 @@ impl RoomMethod for Wait {
     async fn run(self, rooms: Arc<Rooms>, _: Principal, invocation: Invocation) -> Result<impl Serialize, Error> {
         let (awaited, patience) =
             (self.answered_by.unwrap_or_default(), self.timeout.map_or(USUAL_WAIT, |timeout| timeout.0.0));
-        if !awaited.is_empty() && self.room.is_none() || patience > LONGEST_WAIT {
-            return Err(invalid("answeredBy needs room, and timeout is at most 1h"));
+        if !awaited.is_empty() && self.room.is_none() {
+            return Err(invalid("answeredBy needs room"));
+        }
+        if patience > LONGEST_WAIT {
+            return Err(invalid("timeout is at most 1h"));
         }
         rooms.wait(&invocation.caller, self.room.as_ref(), &awaited, patience).await
     }
@@ -130,7 +133,7 @@ impl RoomMethod for Ack {
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(super) struct Read {
     room: Principal,
-    /// Only the thread that begins with this message.
+    /// Only the thread of this message.
     thread: Option<Number>,
     after: Option<Number>,
     before: Option<Number>,

@@ -231,13 +231,17 @@ impl Turn {
 
     /// Adds a chunk to the one artifact.
     pub fn say(&self, text: &str) {
+        self.give(json!({"text": text}));
+    }
+
+    pub fn give(&self, part: Value) {
         self.emit("artifactUpdate", |task| {
             let append = task["artifacts"].is_array();
             if !append {
                 task["artifacts"] = json!([{"artifactId": "answer", "parts": []}]);
             }
-            task["artifacts"][0]["parts"].as_array_mut().unwrap().push(json!({"text": text}));
-            json!({"artifact": {"artifactId": "answer", "parts": [{"text": text}]}, "append": append})
+            task["artifacts"][0]["parts"].as_array_mut().unwrap().push(part.clone());
+            json!({"artifact": {"artifactId": "answer", "parts": [part]}, "append": append})
         });
     }
 

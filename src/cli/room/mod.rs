@@ -1,11 +1,11 @@
 //! `legate room`: the room operations, through the gateway's front door, as the member whose key is given.
 
+mod files;
+
 use std::fmt::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail};
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use clap::{Args, Subcommand};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -15,13 +15,15 @@ use super::call::gateway_url;
 use super::output;
 use crate::model::Principal;
 use crate::rooms::{Inbox, Page, RoomInfo, Shown, Whole};
-use crate::upstream::post_json;
+use crate::upstream::fetch_json;
+
+const KEY_ADVICE: &str = "give a member's key with --key or LEGATE_KEY; `legate key create org/name` makes one";
 
 #[derive(Args)]
 pub(super) struct Arguments {
     #[command(subcommand)]
     operation: Operation,
-    /// The member's key, or a run token
+    /// The member's key, or a run token. A public room can be read without one
     #[arg(long, global = true, env = "LEGATE_KEY", hide_env_values = true)]
     key: Option<String>,
     /// The gateway's address. With it, no configuration or master key is needed
@@ -70,24 +72,39 @@ enum Operation {
         answered_by: Vec<Principal>,
     },
     /// Take the messages up to a number out of your inbox
-    Ack { room: Principal, through: u64 },
+    Ack {
+        room: Principal,
+        /// The number of the last one that you have handled
+        through: u64,
+    },
     /// Show a room and its latest messages, or another part of its history
     Read {
         room: Principal,
+        /// Only the thread of this message
         #[arg(long, value_name = "NUMBER")]
         thread: Option<u64>,
+        /// The messages that follow this one
         #[arg(long, value_name = "NUMBER")]
         after: Option<u64>,
+        /// The messages that lead up to this one
         #[arg(long, value_name = "NUMBER")]
         before: Option<u64>,
+        /// This message, and those on both sides of it
         #[arg(long, value_name = "NUMBER")]
         around: Option<u64>,
         /// At most 100 [default: 50]
         #[arg(long)]
         limit: Option<usize>,
     },
-    /// Print one message whole. With --json, its files too
-    Message { room: Principal, number: u64 },
+    /// Print one message whole
+    Message {
+        room: Principal,
+        number: u64,
+        /// Write its files into this folder
+        #[arg(long, value_name = "FOLDER")]
+        #[serde(skip)]
+        save: Option<PathBuf>,
+    },
     /// List the runs that a message has led to
     Follow { room: Principal, number: u64 },
     /// Say that more is coming
@@ -125,7 +142,7 @@ enum Operation {
         agent: Principal,
         /// At most 30d
         #[arg(long, value_name = "DURATION")]
-        expires: String,
+        expires: Option<String>,
         /// How many it may post. 0 ends its grant
         #[arg(long)]
         messages: u32,
@@ -149,14 +166,38 @@ enum Operation {
 }
 
 pub(super) async fn run(Arguments { operation, key, url, ca }: Arguments, options: &Options) -> Result<()> {
-    let key = key.context("give a member's key with --key or LEGATE_KEY; `legate key create org/name` makes one")?;
-    let (url, request) = (gateway_url(url.as_deref(), options).await? + "/rpc", request_for(&operation)?);
-    let mut response = post_json(&url, &key, ca.as_deref(), &request).await.map_err(|cause| anyhow!(cause))?;
+    let request = request_for(&operation)?;
+    let (path, body) = match key {
+        Some(_) => ("/rpc".into(), Some(&request)),
+        None => (public_path(&operation, &request["params"]).context(KEY_ADVICE)?, None),
+    };
+    let url = gateway_url(url.as_deref(), options).await? + &path;
+    let mut response =
+        fetch_json(&url, key.as_deref().unwrap_or_default(), ca.as_deref(), body).await.map_err(|cause| {
+            if key.is_some() { anyhow!(cause) } else { anyhow!("{cause}; unless the room is public, {KEY_ADVICE}") }
+        })?;
     if let Some(error) = response.pointer("/error/message").and_then(Value::as_str) {
         bail!("{error}");
     }
-    let result = response.get_mut("result").with_context(|| format!("{url} is no gateway's address"))?.take();
+    let result = if key.is_some() { response.get_mut("result") } else { Some(&mut response) };
+    let result = result.with_context(|| format!("{url} is no gateway's address"))?.take();
+    if let Operation::Message { save: Some(folder), .. } = &operation {
+        files::save(&result["parts"], folder)?;
+    }
     if options.json { output::json(&result) } else { show(&operation, &result, options) }
+}
+
+/// Where a public room gives the operation's result to anyone.
+fn public_path(operation: &Operation, params: &Value) -> Option<String> {
+    match operation {
+        Operation::Message { room, number, .. } => Some(format!("/rooms/{room}/{number}")),
+        Operation::Read { room, .. } => {
+            let numbers = params.as_object()?.iter().filter(|(_, value)| value.is_number());
+            let query: Vec<_> = numbers.map(|(name, number)| format!("{name}={number}")).collect();
+            Some(format!("/rooms/{room}?{}", query.join("&")))
+        }
+        _ => None,
+    }
 }
 
 fn request_for(operation: &Operation) -> Result<Value> {
@@ -166,12 +207,7 @@ fn request_for(operation: &Operation) -> Result<Value> {
         params["text"] = std::io::read_to_string(std::io::stdin()).context("cannot read standard input")?.into();
     }
     if let Operation::Post { files, .. } = operation {
-        let attach = |path: &PathBuf| {
-            let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-            let name = path.file_name().map(|name| name.to_string_lossy());
-            Ok(json!({"name": name, "bytes": BASE64_STANDARD.encode(bytes)}))
-        };
-        params["files"] = files.iter().map(attach).collect::<Result<_>>()?;
+        params["files"] = files.iter().map(|path| files::attach(path)).collect::<Result<_>>()?;
     }
     let method = format!("room_{}", text_of(&written["name"]));
     Ok(json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}))
