@@ -100,7 +100,7 @@ class Gateway(Process):
             return [key for keys in pool.map(create, batches) for key in keys]
 
     def store_mib(self) -> float:
-        return sum(file.stat().st_size for file in (self.home / "data").iterdir()) / 2**20
+        return sum(file.stat().st_size for file in (self.home / "data").rglob("*")) / 2**20
 
 
 def started(site: Site, binary: Path, tables: str) -> Gateway:

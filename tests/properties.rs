@@ -22,6 +22,25 @@ const SCRAPS: [&str; 30] = [
     "e", "E5", ".5", "\\u", "\\u00e9", "\\ud83d", "\\x", "\\/", "null", "tru", "\"a\":",
 ];
 
+const IN_STRINGS: [&str; 16] = [
+    r"\\",
+    r"\\\\\\",
+    r#"\""#,
+    r"\/",
+    r"\b",
+    r"\f",
+    r"\n",
+    r"\r",
+    r"\t",
+    r"\u09aF",
+    r"\uAf00",
+    "u",
+    "g",
+    "0",
+    "é",
+    "a stretch of plain text that is longer than the sixty-four bytes read at once",
+];
+
 fn seeded() -> ProptestConfig {
     ProptestConfig { rng_seed: RngSeed::Fixed(2027), failure_persistence: None, ..ProptestConfig::default() }
 }
@@ -175,6 +194,15 @@ fn what_ends_or_breaks_a_string_is_found_at_any_place_in_it() {
 }
 
 #[test]
+fn each_character_is_taken_or_refused_at_each_place_of_an_escape() {
+    for character in '\0'..='\u{ff}' {
+        for frame in [r"\@", r"\@0000", r"\u@000", r"\u0@00", r"\u00@0", r"\u000@", r"\n@"] {
+            is_carried_if_json(&format!("\"{}\"", frame.replace('@', &character.to_string())));
+        }
+    }
+}
+
+#[test]
 fn a_call_reads_the_same_in_any_order_of_its_members_and_the_last_of_two_counts() {
     let operation = |members: &[&str]| {
         let text = format!(r#"{{"jsonrpc":"2.0","id":1,{}}}"#, members.join(","));
@@ -270,6 +298,18 @@ proptest! {
     fn the_depth_of_carried_json_is_limited(value in any_json(), limit in 5..10_usize) {
         let refusal = call_with(&value.to_string(), limit).err().map(|error| error.code);
         prop_assert_eq!(refusal, (5 + depth(&value) > limit).then_some(Code::InvalidRequest as i64));
+    }
+
+    #[test]
+    fn a_string_full_of_escapes_ends_or_breaks_where_another_parser_says(
+        pieces in vec(select(&IN_STRINGS[..]), 0..80),
+        scrap in select(&SCRAPS[..]),
+        at in any::<Index>(),
+    ) {
+        let (before, after) = pieces.split_at(at.index(pieces.len() + 1));
+        for shift in 0..64 {
+            is_carried_if_json(&format!(r#""\n{}{}{scrap}{}""#, " ".repeat(shift), before.concat(), after.concat()));
+        }
     }
 
     #[test]

@@ -1,12 +1,9 @@
 //! A hash of what a JSON text means: the order of members, white space and the choice of escapes do not count.
 
-use std::fmt;
-
-use serde::de::{Deserializer, Visitor};
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::json::after_string;
+use super::json::{content_length, one_spelling};
 
 /// Tells values of different kinds apart.
 enum Kind {
@@ -33,8 +30,10 @@ pub fn fingerprint(mut json: &[u8]) -> u128 {
             }
             b']' | b'}' => around.pop().map(|outer| std::mem::replace(&mut innermost, outer).hash()),
             b'"' => {
-                rest = after_string(rest);
-                Some(text(&json[..json.len() - rest.len()]))
+                let (length, has_escapes) = content_length(rest);
+                let content = &rest[..length];
+                rest = rest.get(length + 1..).unwrap_or_default();
+                Some(hash(Kind::Text, &if has_escapes { one_spelling(content) } else { content.into() }))
             }
             b',' | b':' | ..=b' ' => None,
             _ => {
@@ -69,30 +68,6 @@ impl Open {
     fn hash(self) -> u128 {
         let (Self::Array(hash) | Self::Object { sum: hash, .. }) = self;
         hash
-    }
-}
-
-fn text(quoted: &[u8]) -> u128 {
-    /// As bytes, a string is not checked again, and may hold half a surrogate pair.
-    struct Unescaped;
-
-    impl Visitor<'_> for Unescaped {
-        type Value = u128;
-
-        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-            f.write_str("a string")
-        }
-
-        fn visit_bytes<E>(self, bytes: &[u8]) -> Result<u128, E> {
-            Ok(hash(Kind::Text, bytes))
-        }
-    }
-
-    match quoted {
-        [b'"', plain @ .., b'"'] if memchr::memchr(b'\\', plain).is_none() => hash(Kind::Text, plain),
-        _ => serde_json::Deserializer::from_slice(quoted)
-            .deserialize_bytes(Unescaped)
-            .unwrap_or_else(|_| hash(Kind::Literal, quoted)),
     }
 }
 

@@ -98,20 +98,34 @@ async fn a_linked_retry_joins_its_first_copy_but_never_its_own_ancestor() {
 
 #[tokio::test]
 async fn a_retry_is_known_whatever_the_order_spacing_and_escapes_of_its_json() {
-    let agent = Agent::start().await;
+    // The message is neither read nor sent back, since `serde_json` refuses half a surrogate pair.
+    let done = json!({"task": {"id": "t", "contextId": "c", "status": {"state": "TASK_STATE_COMPLETED"}}});
+    let agent = Server::agent(card(false), move |_| Reply::result(&done)).await;
     let (_legate, app) = front(&agent.url, "").await;
     let task_of = async |content: &str| {
-        let body = format!(
-            r#"{{"jsonrpc":"2.0","id":1,"method":"SendMessage","params":{{"message":{{"messageId":"m","role":1,{content}}}}}}}"#
-        );
+        let params =
+            format!(r#""configuration":{{"historyLength":0}},"message":{{"messageId":"m","role":1,{content}}}"#);
+        let body = format!(r#"{{"jsonrpc":"2.0","id":1,"method":"SendMessage","params":{{{params}}}}}"#);
         app.post(body).await.json::<Value>().await.unwrap()["result"]["task"]["id"].as_str().unwrap().to_owned()
     };
     let first = task_of(r#""parts":[{"text":"é/"}],"metadata":{"a":1,"b":[2,3]}"#).await;
     assert_eq!(task_of(r#""metadata":{ "b": [2, 3], "a": 1.0 },"parts":[{"text":"\u00e9\/"}]"#).await, first);
     let with_data = async |data: &str| task_of(&format!(r#""parts":[{{"data":{data}}}]"#)).await;
-    for (one, other) in
-        [("false", r#""galsd""#), ("10001", r#""00000""#), ("100000000000000000001", "100000000000000000002")]
-    {
+    for (one, other) in [
+        (r#""\"\\\b\f\n\r\t""#, r#""\u0022\u005c\u0008\u000C\u000a\u000d\u0009""#),
+        (r#""😀u\u001f\\/""#, r#""\ud83d\uDE00\u0075\u001F\\\/""#),
+        (r#""\ud83d\n\ude00""#, r#""\uD83D\u000a\uDE00""#),
+    ] {
+        assert_eq!(with_data(one).await, with_data(other).await, "{one}");
+    }
+    for (one, other) in [
+        ("false", r#""galsd""#),
+        ("10001", r#""00000""#),
+        ("100000000000000000001", "100000000000000000002"),
+        (r#""\n""#, r#""\u005cn""#),
+        (r#""\\u0041""#, r#""\\A""#),
+        (r#""\ud83d""#, r#""\\ud83d""#),
+    ] {
         assert_ne!(with_data(one).await, with_data(other).await);
     }
     for other in [r#"{"a":1,"b":[3,2]}"#, r#"{"b":1,"a":[2,3]}"#, r#"{"a":"1","b":[2,3]}"#] {

@@ -3,7 +3,7 @@
 //! Nearly all that the gateway reads is content that it only carries. `serde_json` would pass over that twice, eight
 //! bytes at a time, and over a call's parameters once more if it did not know their type beforehand.
 
-use super::text::plain_length;
+use super::text::content_length;
 
 /// The text is not JSON from this byte on.
 pub(super) struct Malformed(pub usize);
@@ -81,33 +81,12 @@ impl<'a> Cursor<'a> {
         if !self.takes(b'"') {
             return Err(Malformed(self.at));
         }
-        let start = self.at;
-        self.at += plain_length(self.rest());
-        let has_escapes = self.rest().first() != Some(&b'"');
-        if has_escapes {
-            self.escapes()?;
+        let (start, (length, has_escapes)) = (self.at, content_length(self.rest()));
+        self.at += length;
+        if !self.takes_one_of(b"\"") {
+            return Err(Malformed(self.at));
         }
-        self.at += 1;
-        Ok((self.text.get(start..self.at - 1).unwrap_or_default(), has_escapes))
-    }
-
-    /// Goes on to a string's closing quote.
-    #[inline(never)]
-    fn escapes(&mut self) -> Result<()> {
-        let mut rest = self.rest();
-        let is_closed = loop {
-            rest = match rest {
-                [b'"', ..] => break true,
-                [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', after @ ..] => after,
-                [b'\\', b'u', a, b, c, d, after @ ..] if [a, b, c, d].into_iter().all(u8::is_ascii_hexdigit) => after,
-                _ => break false,
-            };
-            if rest.first() != Some(&b'\\') {
-                rest = &rest[plain_length(rest)..];
-            }
-        };
-        self.at = self.text.len() - rest.len();
-        if is_closed { Ok(()) } else { Err(Malformed(self.at)) }
+        Ok((self.text.get(start..start + length).unwrap_or_default(), has_escapes))
     }
 
     /// Any value, however deep it nests.

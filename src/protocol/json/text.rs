@@ -4,6 +4,15 @@ use std::borrow::Cow;
 
 use wide::u8x16;
 
+use super::escapes::escaped_length;
+
+/// How long the string that `bytes` continue is, up to its closing quote or its first flaw, and whether it has escapes.
+#[inline(always)]
+pub(in crate::protocol) fn content_length(bytes: &[u8]) -> (usize, bool) {
+    let plain = plain_length(bytes);
+    if bytes.get(plain) == Some(&b'\\') { (plain + escaped_length(&bytes[plain..]), true) } else { (plain, false) }
+}
+
 /// How many bytes come before the first quote, backslash or control character.
 #[inline]
 pub(super) fn plain_length(bytes: &[u8]) -> usize {
@@ -33,9 +42,12 @@ fn long_plain_length(bytes: &[u8]) -> usize {
 #[inline]
 fn special(block: &[u8; 16]) -> u8x16 {
     let block = u8x16::from_array(*block);
-    block.simd_eq(u8x16::splat(b'"'))
-        | block.simd_eq(u8x16::splat(b'\\'))
-        | block.simd_eq(block.min(u8x16::splat(0x1f)))
+    block.simd_eq(u8x16::splat(b'"')) | block.simd_eq(u8x16::splat(b'\\')) | is_control(block)
+}
+
+#[inline(always)]
+pub(super) fn is_control(block: u8x16) -> u8x16 {
+    block.simd_eq(block.min(u8x16::splat(0x1f)))
 }
 
 /// For JSON that is about to be built as a tree, where each value takes a hundred times the room of its text.
@@ -69,13 +81,6 @@ pub(crate) fn quote_large_integers(json: &[u8]) -> Cow<'_, [u8]> {
     quoted.into()
 }
 
-pub(in crate::protocol) fn after_string(mut rest: &[u8]) -> &[u8] {
-    while let Some(at) = memchr::memchr(b'"', rest) {
-        let backslashes = rest[..at].iter().rev().take_while(|byte| **byte == b'\\').count();
-        rest = &rest[at + 1..];
-        if backslashes % 2 == 0 {
-            return rest;
-        }
-    }
-    &[]
+fn after_string(rest: &[u8]) -> &[u8] {
+    rest.get(content_length(rest).0 + 1..).unwrap_or_default()
 }

@@ -54,7 +54,8 @@ impl<R: Row> Inserts<R> {
                 continue;
             }
             let row = format!(", (?{})", ", ?".repeat(R::COLUMNS - 1));
-            let sql = format!("INSERT INTO {} VALUES{}", R::TABLE, &row.repeat(count)[1..]);
+            // Any error undoes the whole transaction, so SQLite need not copy pages to undo this statement alone.
+            let sql = format!("INSERT OR FAIL INTO {} VALUES{}", R::TABLE, &row.repeat(count)[1..]);
             let mut statement = db.prepare_cached(&sql)?;
             while rows.len() >= count {
                 for (row, first) in rows.by_ref().take(count).zip((1..).step_by(R::COLUMNS)) {
