@@ -49,3 +49,16 @@ async fn a_foreign_origin_is_refused_even_with_a_key_and_bad_arguments_are_a_too
     assert_eq!(result["isError"], true);
     assert_has!(result["content"][0]["text"], "timeout: \\\"soon\\\" is not a duration");
 }
+
+#[tokio::test]
+async fn too_many_values_are_refused_and_the_commas_of_a_string_are_none() {
+    let (team, commas) = (Team::start("").await, ",".repeat(200_000));
+    let status_of = async |value: String| {
+        let body = format!(r#"{{"jsonrpc":"2.0","id":1,"method":"ping","params":{{"value":{value}}}}}"#);
+        let request = team.lead.request(Method::POST, "/mcp").header("accept", "application/json, text/event-stream");
+        request.header("content-type", "application/json").body(body).send().await.unwrap().status()
+    };
+    assert_eq!(status_of(json!(vec![0; 200_000]).to_string()).await, 413);
+    assert_eq!(status_of(format!(r#""\"{commas}""#)).await, 200);
+    assert_eq!(status_of(format!("\"a broken\nline{commas}\"")).await, 400);
+}

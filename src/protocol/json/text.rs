@@ -81,6 +81,7 @@ pub(crate) fn quote_large_integers(json: &[u8]) -> Cow<'_, [u8]> {
     quoted.into()
 }
 
+/// Nothing, if the string has a flaw.
 fn after_string(rest: &[u8]) -> &[u8] {
-    rest.get(content_length(rest).0 + 1..).unwrap_or_default()
+    rest[content_length(rest).0..].strip_prefix(b"\"").unwrap_or_default()
 }
