@@ -1,5 +1,5 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t legate .
-FROM rust:1.95-slim-bookworm AS build
+FROM rust:1.100-slim-bookworm AS build
 WORKDIR /source
 COPY Cargo.toml Cargo.lock ./
 COPY .cargo .cargo

@@ -96,7 +96,7 @@ impl Location {
 
 impl Remote {
     fn read(written: &str, table: &AgentTable, kind: Kind, folder: &Path) -> Result<Self, Mistake> {
-        let socket = written.strip_prefix("unix:").map(|path| folder.join(path.strip_prefix("//").unwrap_or(path)));
+        let socket = written.strip_prefix("unix:").map(|path| folder.join(path.trim_prefix("//")));
         if table.binding.zip(table.version).is_some_and(|(binding, version)| !binding.has(version)) {
             return Err(("version", "the gateway speaks A2A 0.3 only over JSON-RPC".into()));
         }

@@ -1,6 +1,5 @@
 //! Accepts connections and serves HTTP/1.1 and HTTP/2 on them, plain or over TLS.
 
-use std::convert::Infallible;
 use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
@@ -141,7 +140,7 @@ impl<H: Handler> Shared<H> {
         &self,
         mut request: Request<Incoming>,
         chain: Option<ClientChain>,
-    ) -> impl Future<Output = Result<Response<Body>, Infallible>> + use<H> {
+    ) -> impl Future<Output = Result<Response<Body>, !>> + use<H> {
         chain.map(|chain| request.extensions_mut().insert(chain));
         // hyper would keep room for the future in every connection, also while its stream is silent.
         let handler = self.handler.clone();

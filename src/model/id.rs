@@ -112,8 +112,7 @@ impl IdSource {
             last if slot < 0 => last + 1,
             last => (last | i64::from(u8::MAX)) + 1 + slot,
         };
-        let (Ok(last) | Err(last)) =
-            self.last_serial.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |last| Some(following(last)));
+        let last = self.last_serial.update(Ordering::Relaxed, Ordering::Relaxed, following);
         Id { serial: following(last), ..Id::unordered(now) }
     }
 }

@@ -20,7 +20,7 @@ enum Open {
 
 /// Of values that are known to be JSON, taken as a list. It is fast, not cryptographic.
 pub fn fingerprint(mut json: &[u8]) -> u128 {
-    let (mut innermost, mut around) = (Open::Array(0), SmallVec::<[_; 4]>::new());
+    let (mut innermost, mut around) = (Open::Array(0), SmallVec::<_, 4>::new());
     while let Some((first, mut rest)) = json.split_first() {
         let value = match first {
             b'[' | b'{' => {

@@ -183,7 +183,7 @@ impl Parts {
     /// The parts that follow `earlier`, if these begin with them.
     pub(super) fn after(&self, earlier: &Self) -> Option<Self> {
         let rest = self.json().strip_prefix(earlier.json())?;
-        Some(Self::of(rest.strip_prefix(b",").unwrap_or(rest).to_vec()))
+        Some(Self::of(rest.trim_prefix(b",").to_vec()))
     }
 
     fn of(json: Vec<u8>) -> Self {
@@ -282,7 +282,7 @@ fn encode_v0_3(part: WirePart<'_>, out: &mut Vec<u8>) {
 }
 
 fn with_wrapped_mark(metadata: Option<Raw<'_>>) -> String {
-    let members = metadata.and_then(|raw| raw.get().strip_prefix('{')?.strip_suffix('}')).unwrap_or_default().trim();
+    let members = metadata.and_then(|raw| raw.get().strip_circumfix('{', '}')).unwrap_or_default().trim();
     let comma = if members.is_empty() { "" } else { "," };
     format!("{{{members}{comma}\"{WRAPPED_DATA_MARK}\":true}}")
 }

@@ -128,7 +128,7 @@ impl Count {
 impl Decode<'_> for Count {
     fn decode(json: &mut Reader<'_>) -> Result<Self, Flaw> {
         let text = json.read::<Raw>()?.get().trim_matches('"');
-        let whole = text.strip_suffix(".0").unwrap_or(text);
+        let whole = text.trim_suffix(".0");
         whole.parse().map(Self).map_err(|_| Flaw::new("expected a whole number that is not negative"))
     }
 }

@@ -29,7 +29,7 @@ impl Rooms {
         let reply_to = match office.receive(at, event).await? {
             None => None,
             Some(topic) => match store.get::<Pointer>(&Pointer::of_topic(topic.id)).await? {
-                Some(thread) => Some(thread.number).filter(|_| thread.room == *room),
+                Some(thread) => (thread.room == *room).then_some(thread.number),
                 None => return Ok(false),
             },
         };

@@ -153,9 +153,7 @@ impl Edit {
         let (name, room) = (self.name(), &mut self.view.room);
         let has_knocked = room.knocks.extract_if(.., |other| other == member).count() > 0;
         let Some(seat) = room.seats.remove(member) else {
-            return has_knocked
-                .then_some(())
-                .ok_or_else(|| invalid(format!("{member} is no member, and has not knocked")));
+            return has_knocked.ok_or_else(|| invalid(format!("{member} is no member, and has not knocked")));
         };
         if seat.is_listed {
             return Err(invalid(format!("{member} is listed under [rooms], so only the configuration can remove it")));

@@ -24,7 +24,7 @@ const LARGEST_PAGE: usize = 100;
 /// With none of `after`, `before` and `around`, the latest messages.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Browse {
+pub struct Browse {
     pub thread: Option<Number>,
     pub after: Option<Number>,
     pub before: Option<Number>,
@@ -33,14 +33,14 @@ pub(crate) struct Browse {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Page {
+pub struct Page {
     pub room: RoomInfo,
     pub messages: Vec<Shown>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct RoomInfo {
+pub struct RoomInfo {
     pub name: Principal,
     pub public: bool,
     /// The number of its latest message.
@@ -55,7 +55,7 @@ pub(crate) struct RoomInfo {
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Member {
+pub struct Member {
     pub name: Principal,
     /// Only an agent has one.
     pub owner: Option<String>,
@@ -66,7 +66,7 @@ pub(crate) struct Member {
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Shown {
+pub struct Shown {
     pub number: Number,
     pub thread: Number,
     /// `None` for the gateway's own notices.
@@ -82,7 +82,7 @@ pub(crate) struct Shown {
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Assignment {
+pub struct Assignment {
     pub agent: Principal,
     pub state: Stage,
     pub task_id: Option<Id>,
@@ -90,7 +90,7 @@ pub(crate) struct Assignment {
 
 /// A message with its whole text, and its files as A2A parts.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Whole {
+pub struct Whole {
     pub message: Shown,
     pub parts: Option<Box<RawValue>>,
 }

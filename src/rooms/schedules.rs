@@ -46,7 +46,7 @@ impl Rooms {
             }
             let wait = if has_failed { RETRY } else { next.since(clock::now()) };
             let waited = tokio::time::timeout(wait, reloads.changed()).await;
-            seen = Some(now).filter(|_| waited.is_err() && !has_failed);
+            seen = (waited.is_err() && !has_failed).then_some(now);
         }
     }
 

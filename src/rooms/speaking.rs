@@ -67,7 +67,7 @@ impl Edit {
             heard.draft.needs_input.unwrap_or(heard.draft.is_question() && (asks_only_caller || !heard.asks_agents()));
         work.posts.push(self.view.room.last + 1);
         self.set_state(&mut work, if waits { Stage::WaitingForInput } else { Stage::Done });
-        manner.mandate = Some(work.mandate).filter(|_| !(waits && asks_only_caller));
+        manner.mandate = (!(waits && asks_only_caller)).then_some(work.mandate);
         (manner.waiting, manner.answers) = (waits.then_some((ask.work, 0)), Some(Owner { caller, requester }));
         Ok(())
     }

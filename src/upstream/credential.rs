@@ -95,6 +95,6 @@ impl Authorization {
     /// What to take out of the agent's answers, should it echo the token.
     pub fn secret(&self) -> Option<&[u8]> {
         let value = self.value.as_bytes();
-        Some(value.strip_prefix(BEARER).unwrap_or(value)).filter(|token| token.len() >= SHORTEST_HIDDEN)
+        Some(value.trim_prefix(BEARER)).filter(|token| token.len() >= SHORTEST_HIDDEN)
     }
 }

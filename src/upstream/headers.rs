@@ -1,5 +1,6 @@
 //! What an agent is told about the run that it serves.
 
+use core::fmt::NumBuffer;
 use std::sync::Weak;
 
 use http::HeaderName;
@@ -33,7 +34,7 @@ pub struct RunContext {
 
 impl RunContext {
     pub(super) fn write_headers(&self, headers: &mut Headers) {
-        headers.add(&LEGATE_DEPTH, itoa::Buffer::new().format(self.depth));
+        headers.add(&LEGATE_DEPTH, self.depth.format_into(&mut NumBuffer::new()));
         headers.add(&TRACEPARENT, self.trace.traceparent());
         let Some(token) = &self.token else { return };
         headers.add(&LEGATE_RUN, token.expose());

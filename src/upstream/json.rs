@@ -38,7 +38,7 @@ impl Room {
     /// The fault is that of a broken link, after which the agent is asked for the task again.
     fn hold(&mut self, bytes: usize) -> Result<(), Fault> {
         let is_held = self.lease.may_hold(bytes, self.limit.0);
-        is_held.then_some(()).ok_or_else(|| Fault::Broken("the gateway holds limits.max_buffered of content".into()))
+        is_held.ok_or_else(|| Fault::Broken("the gateway holds limits.max_buffered of content".into()))
     }
 }
 

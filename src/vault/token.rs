@@ -82,7 +82,7 @@ pub fn hide_run_tokens(content: Bytes, also: Option<&[u8]>) -> Bytes {
 }
 
 pub fn hide_run_tokens_in_text(text: &str) -> Cow<'_, str> {
-    redacted(text.as_bytes(), None).map_or(text.into(), |hidden| String::from_utf8_lossy(&hidden).into_owned().into())
+    redacted(text.as_bytes(), None).map_or(text.into(), |hidden| String::from_utf8_lossy_owned(hidden).into())
 }
 
 /// `None` if there is nothing to replace.

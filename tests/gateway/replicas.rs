@@ -78,7 +78,7 @@ async fn first_messages_with_one_context_meet_at_one_replica() {
     let texts = Vec::from_iter((0..10).map(|n| format!("sleep 200;{n}")));
     join_all(texts.iter().cycle().take(50).map(|text| app.task_for(within(&json!(text), text)))).await;
     for text in &texts {
-        assert!(matches!((count(&a, text), count(&b, text)), (5, 0) | (0, 5)), "{text}");
+        std::assert_matches!((count(&a, text), count(&b, text)), (5, 0) | (0, 5), "{text}");
     }
 }
 
@@ -159,7 +159,7 @@ async fn a_conversation_waits_for_a_replica_that_is_down_and_leaves_one_that_is_
     for _ in 0..8 {
         assert_eq!(state(&app.result("SendMessage", later()).await["task"]), "COMPLETED");
     }
-    assert!(matches!((count(&b, "later"), count(&c, "later")), (8, 0) | (0, 8)));
+    std::assert_matches!((count(&b, "later"), count(&c, "later")), (8, 0) | (0, 8));
 }
 
 #[tokio::test]

@@ -1,6 +1,5 @@
 //! The HTTP server under each of the rig's agents.
 
-use std::convert::Infallible;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
@@ -11,7 +10,7 @@ use hyper_util::rt::TokioIo;
 
 use crate::Error;
 
-pub type Body = UnsyncBoxBody<Bytes, Infallible>;
+pub type Body = UnsyncBoxBody<Bytes, !>;
 
 pub async fn listen<A, F>(port: u16, answer: A) -> Result<(), Error>
 where

@@ -117,7 +117,7 @@ impl Broker {
             }
             Ok([record].into_iter().chain(notice).collect())
         });
-        amended.await?.then_some(()).ok_or_else(|| not_open(id))?;
+        amended.await?.ok_or_else(|| not_open(id))?;
         self.settle_waiting(&thread).await
     }
 
@@ -148,7 +148,7 @@ impl Broker {
             let record = audited(RunRecord { step: Some(origin.step(&format!("moved to {to}"))), ..record });
             Ok([farewell, self.notice_with(handoff, &turns), Some(record)].into_iter().flatten().collect())
         });
-        amended.await?.then_some(()).ok_or_else(|| not_open(id))?;
+        amended.await?.ok_or_else(|| not_open(id))?;
 
         // A message that came meanwhile may have been announced at the old destination.
         let (moved, mut late) = (self.open_handoff(id).await?, Vec::new());

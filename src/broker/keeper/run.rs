@@ -359,7 +359,7 @@ impl Keeper {
     pub(super) fn close_run(&mut self, outcome: RunOutcome, settlement: Settlement) {
         let Some(run) = self.run.take() else { return };
         let charged = settlement == Settlement::Served && run.is_sent() && !self.record.agent.is_plan();
-        self.last_chain = Some(run.open().chain.clone()).filter(|_| outcome.calls_off());
+        self.last_chain = outcome.calls_off().then(|| run.open().chain.clone());
         if let Some(thread) = run.detour().and_then(Detour::waits_in) {
             self.unsaved.queue(Waiting::new(thread, self.record.id).delete());
         }

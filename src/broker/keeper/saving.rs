@@ -25,8 +25,8 @@ pub(super) struct Unsaved {
     task: TaskChange,
     others: Vec<Change>,
     /// Of closed runs. They are let go once the store can answer for them.
-    pub claims: SmallVec<[Claim; 1]>,
-    pub reservations: SmallVec<[Reservation; 1]>,
+    pub claims: SmallVec<Claim, 1>,
+    pub reservations: SmallVec<Reservation, 1>,
     /// The run that its own refers to, which must not reach the disk later.
     pub parent: Option<Arc<OpenRun>>,
     /// The task was canceled, and once that is on disk the work beneath it is to be.

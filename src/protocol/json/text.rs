@@ -67,7 +67,7 @@ pub(crate) fn quote_large_integers(json: &[u8]) -> Cow<'_, [u8]> {
         let length =
             rest.iter().take_while(|byte| matches!(byte, b'0'..=b'9' | b'-' | b'+' | b'.' | b'e' | b'E')).count();
         let (start, number) = (json.len() - rest.len(), &rest[..length]);
-        let digits = number.strip_prefix(b"-").unwrap_or(number);
+        let digits = number.trim_prefix(b"-");
         if digits.iter().all(u8::is_ascii_digit) && (digits.len(), digits) >= (16, b"9007199254740992") {
             quoted.extend([&json[copied..start], b"\"", number, b"\""].into_iter().flatten());
             copied = start + length;

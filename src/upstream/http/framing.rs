@@ -1,5 +1,6 @@
 //! HTTP/1.1 as bytes (RFC 9112): a request's head, and where an answer's head and body end. No I/O.
 
+use core::fmt::NumBuffer;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
@@ -46,7 +47,7 @@ pub(super) struct Head {
 
 pub(super) fn write_head(verb: &Method, target: &Uri, host: &str, mut headers: Headers, length: usize) -> Vec<u8> {
     if length > 0 || verb == Method::POST {
-        headers.add(&CONTENT_LENGTH, itoa::Buffer::new().format(length));
+        headers.add(&CONTENT_LENGTH, length.format_into(&mut NumBuffer::new()));
     }
     let target = target.path_and_query().map_or("/", |target| target.as_str());
     let [verb, target, host] = [verb.as_str(), target, host].map(str::as_bytes);

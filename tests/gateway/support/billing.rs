@@ -129,7 +129,7 @@ fn error(status: u16, text: &str) -> Reply {
 }
 
 fn require(holds: bool, rule: &'static str) -> Result<(), &'static str> {
-    holds.then_some(()).ok_or(rule)
+    holds.ok_or(rule)
 }
 
 fn is_post(request: &Received, path: &str, media_type: &str) -> bool {
