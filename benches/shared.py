@@ -57,7 +57,11 @@ class Postgres(Process):
 
     def cpu_seconds(self) -> float:
         children = Path(f"/proc/{self.pid}/task/{self.pid}/children").read_text().split()
-        return sum(Process(int(child)).cpu_seconds() for child in children)
+        try:
+            return super().cpu_seconds() + sum(Process(int(child)).cpu_seconds() for child in children)
+        except (FileNotFoundError, ProcessLookupError):
+            # A backend has just ended, and its time is now the server's.
+            return self.cpu_seconds()
 
 
 def measure(settings: Settings) -> Report:
