@@ -1,6 +1,5 @@
 //! The HTTP server under each of the rig's agents.
 
-
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
